@@ -1,0 +1,1 @@
+"""Compiled steps and drivers. They know only arrays; callers check the input."""

@@ -1,0 +1,6 @@
+"""Numbers on which the kernels and their callers agree. Importing them loads no compiler."""
+
+CHAIN = 0  # a continuous-time block in which each state is the rate of the one before
+ROTATION = 1  # one state that decays, or two that turn and decay
+DIFFUSE = 2.0**600  # stands for an infinite variance
+INFINITE = 2.0**300  # a variance above this is diffuse

@@ -1,0 +1,53 @@
+"""The compile options and the disk cache, in one place."""
+
+import hashlib
+import re
+import sys
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.extending import register_jitable
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# Fused multiply-adds only: the other fast-math flags would erase the tests for NaN.
+OPTIONS: dict[str, Any] = {"fastmath": {"contract"}, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+_SIBLING = re.compile(r"^from (?:\.(\w+) import|\. import ([\w, ]+))", re.MULTILINE)
+
+
+@cache
+def source_digest(path: Path) -> str:
+    """Hash a kernel module together with every sibling module that it imports, however indirectly."""
+    text = path.read_text(encoding="utf-8")
+    names = {name.strip() for one, many in _SIBLING.findall(text) for name in (one or many).split(",")}
+    parts = [text, *(source_digest(path.with_name(f"{name}.py")) for name in sorted(names))]
+    return hashlib.sha256("".join(parts).encode()).hexdigest()[:12]
+
+
+def kernel(function: F) -> F:
+    """Compile a driver that Python calls, on first use, and keep it on disk.
+
+    Numba's cache watches only the function's own file. The digest in the name, from which cache
+    files are named, makes it watch the steps too, so kernel modules must import each other
+    with `from .sibling import name`.
+    """
+    source = Path(cast(str, sys.modules[function.__module__].__file__))
+    function.__qualname__ += f"_{source_digest(source)}"
+    try:
+        return cast(F, numba.njit(cache=True, nogil=True, **OPTIONS)(function))
+    except RuntimeError:  # no writable cache directory
+        return cast(F, numba.njit(nogil=True, **OPTIONS)(function))
+
+
+def step(function: F) -> F:
+    """Mark a plain function that kernels call. It is inlined, and may not create NumPy arrays."""
+    return cast(F, register_jitable(forceinline=True, _nrt=False, no_cpython_wrapper=True, **OPTIONS)(function))
+
+
+def routine(function: F) -> F:
+    """Like `step`, for long or rarely run code that is better called than inlined."""
+    return cast(F, register_jitable(_nrt=False, no_cpython_wrapper=True, **OPTIONS)(function))

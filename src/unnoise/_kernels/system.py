@@ -1,0 +1,143 @@
+"""Loading one step of a linear model (`unnoise.models.system.System`) into buffers."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .buffers import ONE, Buffer, Space, constructor, gather, like, matrix, span, strips, vector
+from .constants import CHAIN
+from .jit import routine, step
+from .kalman import Belief, Dynamics, eliminate, factor
+from .lanes import Number, cos, exp, sin, trim, where
+
+
+@step
+def load_vector(v: Buffer, stack: np.ndarray, models: Any, t: int) -> None:
+    """Read step t of each lane's model from a stack of shape (models, steps or 1, size)."""
+    start = min(t, stack.shape[1] - 1) * stack.shape[2]
+    for i in range(len(v)):
+        v[i] = gather(v, stack, models, start + i)
+
+
+@step
+def load_matrix(A: Buffer, width: int, stack: np.ndarray, models: Any, t: int) -> None:
+    start = min(t, stack.shape[1] - 1) * stack.shape[2]
+    for j in range(len(A)):
+        for i in range(width):
+            A[j, i] = gather(A, stack, models, start + j * width + i)
+
+
+@step
+def load_prior(belief: Belief, scratch: Buffer, system: Any, models: Any) -> None:
+    load_vector(belief.mean, system.initial_mean, models, 0)
+    load_matrix(scratch, len(scratch), system.initial_cov, models, 0)
+    factor(belief.U, belief.d, scratch)
+
+
+@routine
+def discretise(Ft: Buffer, Q: Buffer, blocks: np.ndarray, rates: np.ndarray, models: Any, dt: Number) -> None:
+    """Write the exact transition and noise of each continuous-time block over a gap of dt.
+
+    `blocks` has rows (kind, first state, size). `rates[model]` has three rows over the states: the variance
+    gained in unit time and, at the first state of a rotation, its decay rate and its angular speed.
+    """
+    n = len(Ft)
+    for b in range(blocks.shape[0]):
+        first, size = blocks[b, 1], blocks[b, 2]
+        if blocks[b, 0] == CHAIN:
+            power = like(Ft, 1.0)
+            for order in range(size):
+                for i in range(first, first + size - order):
+                    Ft[i + order, i] = power
+                power *= dt * (1.0 / (order + 1))
+            for j in range(first, first + size):
+                for i in range(j, first + size):
+                    cov = like(Ft, 0.0)
+                    for s in range(i, first + size):
+                        cov += gather(Ft, rates, models, s) * Ft[s, i] * Ft[s, j] * (1.0 / (2 * s - i - j + 1))
+                    Q[j, i] = Q[i, j] = cov * dt
+        else:
+            decay, angle = gather(Ft, rates, models, n + first) * dt, gather(Ft, rates, models, 2 * n + first) * dt
+            kept = exp(-decay)
+            series = 1.0 - decay * (1.0 - decay * (2.0 / 3.0 - decay * (1.0 / 3.0 - decay * (2.0 / 15.0))))
+            gained = dt * where(decay > 1e-3, (1.0 - kept * kept) / (2.0 * decay), series)
+            along = kept * cos(angle)
+            for i in range(first, first + size):
+                Ft[i, i], Q[i, i] = along, gather(Ft, rates, models, i) * gained
+            if size == 2:
+                across = kept * trim(sin(angle), 4e-16 * angle)
+                Ft[first + 1, first], Ft[first, first + 1] = across, -across
+
+
+@step
+def load_dynamics(dynamics: Dynamics, system: Any, models: Any, t: int, dt: Number, fresh: bool) -> None:
+    """Load F and Q from step t to t + 1, unfactored. Unless `fresh`, the buffers still hold the step before."""
+    n = len(dynamics.d)
+    if fresh or system.transition.shape[1] > 1:
+        load_matrix(dynamics.Ft, n, system.transition, models, t)
+    if fresh or system.process_cov.shape[1] > 1:
+        load_matrix(dynamics.Q, n, system.process_cov, models, t)
+    if system.blocks.shape[0] > 0:
+        discretise(dynamics.Ft, dynamics.Q, system.blocks, system.rates, models, dt)
+
+
+class Sensors(NamedTuple):
+    """One row of readings. `rows`, `noise` and `value` describe independent sensors that say the same."""
+
+    H: Buffer
+    offset: Buffer
+    variance: Buffer
+    seen: Buffer  # 1 or 0
+    rows: Buffer
+    noise: Buffer
+    value: Buffer
+    mixing: Buffer  # the factor U of the noise covariance
+
+
+@constructor
+def new_sensors(space: Space) -> Sensors:
+    n, m = space.n, space.m
+    return Sensors(
+        matrix(space, m, n, ONE, ONE),
+        vector(space, m, ONE),
+        vector(space, m, ONE),
+        vector(space, m, ONE),
+        matrix(space, m, n, ONE, ONE),
+        vector(space, m, ONE),
+        vector(space, m, ONE),
+        matrix(space, m, m, ONE, ONE),
+    )
+
+
+@step
+def separate_sensors(sensors: Sensors, n: int, system: Any, models: Any, t: int, scale: Number) -> None:
+    """Fill `rows` and `noise` from `H`, `variance` and `seen`, undoing any correlation between sensors.
+
+    `scale` multiplies the covariances between sensors. A sensor not seen gets a row of zeros and noise 1.
+    """
+    m, seen, rows, U = len(sensors.seen), sensors.seen, strips(sensors.rows), sensors.mixing
+    for k in range(m):
+        sensors.noise[k] = where(seen[k] > 0.0, sensors.variance[k], 1.0)
+        for i in range(0, n, span(seen)):
+            rows[k, i] = seen[k] * strips(sensors.H)[k, i]
+    if m > 1 and system.observation_cov.shape[2] > 0:
+        load_matrix(U, m, system.observation_cov, models, t)
+        for k in range(m):
+            for j in range(k + 1, m):
+                U[k, j] *= seen[k] * seen[j] * scale
+            U[k, k] = sensors.noise[k]
+        eliminate(U, sensors.noise, 0, m, m)
+        for k in range(m):
+            for j in range(k):
+                for i in range(0, n, span(seen)):
+                    rows[k, i] = trim(rows[k, i] - U[j, k] * rows[j, i], 1e-15 * rows[k, i])
+
+
+@step
+def separate_values(sensors: Sensors, system: Any) -> None:
+    """Do to `value` what `separate_sensors` did to the rows."""
+    m = len(sensors.seen)
+    if m > 1 and system.observation_cov.shape[2] > 0:
+        for k in range(m):
+            for j in range(k):
+                sensors.value[k] -= sensors.mixing[j, k] * sensors.value[j]

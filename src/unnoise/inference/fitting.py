@@ -1,0 +1,151 @@
+"""Maximum likelihood for linear models: where to start, and how trial models are scored."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+
+from unnoise.inference import engine
+from unnoise.inference.learnt import Fit, as_fit
+from unnoise.inference.optimiser import GAIN, Coordinates, Optimum, maximise
+from unnoise.models.base import LinearModel
+from unnoise.models.system import Readings
+from unnoise.series import Series
+
+MAX_UNKNOWNS = 100
+_BATCH = 1 << 24  # the most numbers that the trial models of one kernel call may hold
+
+# Like an Objective, but gives the kernels' three sums along a last axis.
+Scorer = Callable[[np.ndarray, np.ndarray], np.ndarray]
+
+
+def centred(model: LinearModel, series: Series) -> Series:
+    """Take out an offset that the model cannot see, since its rounding would roughen the likelihood."""
+    if not model.shifts_freely:
+        return series
+    return replace(series, y=series.y - series.y[(series.y == series.y).argmax(axis=0), range(series.y.shape[1])])
+
+
+def score_models(
+    model: LinearModel, series: Series, readings: Readings, values: np.ndarray, unscored: int = 0
+) -> np.ndarray:
+    """The kernels' three sums for each row of `values`."""
+    first = 8 if len(values) * len(series.y) > _BATCH // 256 else len(values)
+    parts, done, batch = [], 0, first
+    while done < len(values):
+        system = model.system(series, values[done : done + batch])
+        jobs = np.zeros((len(system.rates), 4), np.int64)
+        jobs[:, 0], jobs[:, 2] = np.arange(len(jobs)), len(series.y)
+        parts.append(engine.score(system, readings, jobs, unscored))
+        done += batch
+        if done < len(values):
+            batch = 8 * max(_BATCH // sum(array.size for array in system) * len(jobs) // 8, 1)
+    return parts[0] if len(parts) == 1 else np.vstack(parts)
+
+
+def standardised(model: LinearModel, series: Series, readings: Readings) -> np.ndarray:
+    error, variance = engine.innovations(model.system(series), readings, engine.whole(readings))
+    return np.asarray(error / np.sqrt(np.where((variance > 0) & (variance < np.inf), variance, np.nan)))
+
+
+@cache
+def _scatter(count: int, p: int) -> np.ndarray:
+    """Points spread evenly over (-1, 1)^p by an additive recurrence. The first is the centre."""
+    ratio = 2.0
+    for _ in range(30):
+        ratio = (1 + ratio) ** (1 / (p + 1))
+    return 2 * ((0.5 + np.arange(count)[:, None] * ratio ** -np.arange(1.0, p + 1)) % 1) - 1
+
+
+def starting_points(scorer: Scorer, coordinates: Coordinates) -> tuple[np.ndarray, np.ndarray]:
+    """Scan around the guesses. Returns values (problems, trials, unknowns), best first.
+
+    Each trial's noise levels are scaled together to the size of its innovations. The second result
+    is the kernels' sums for the guess itself.
+    """
+    (count, p), sd = coordinates.start.shape, coordinates.sd
+    problems, spread = np.arange(count), _scatter(8 if p <= 2 else 8 * min(p - 1, 6), p)
+    reach = np.where(sd, 3.0, np.where(coordinates.real, 0.5, 1.2))
+    values = coordinates.values(coordinates.theta(coordinates.start)[:, None] + spread * reach, problems)
+    sums = scorer(values, problems)
+    ratio = np.sqrt(sums[..., 1:2] / np.maximum(sums[..., 2:], 1))
+    values = np.concatenate([values * np.where(sd & (ratio > 0) & (ratio < np.inf), ratio, 1.0), values[:, :1]], axis=1)
+    scores = np.fmax(engine.loglik_of(np.concatenate([scorer(values[:, :-1], problems), sums[:, :1]], axis=1)), -np.inf)
+    ranks = np.argsort(-scores, axis=1, kind="stable")
+    return values[problems[:, None], ranks], sums[:, 0]
+
+
+def find_maximum(
+    scorer: Scorer, coordinates: Coordinates, gain: float = GAIN, tries: int | None = None
+) -> tuple[Optimum, np.ndarray]:
+    """Maximise each problem from its best `tries` starting points, and keep the highest. Also count its readings.
+
+    Readings that the model follows exactly have no maximum: their noise levels are put at zero, or at rounding.
+    """
+    (count, p), problems = coordinates.start.shape, np.arange(len(coordinates.start))
+    starts, sums = starting_points(scorer, coordinates)
+    tries = tries or (1 if p <= 2 else 3)
+    exact = (sums[:, 1] <= 1e-26 * sums[:, 2]) & coordinates.sd.any()
+    owner = problems.repeat(tries)
+    several = (
+        coordinates
+        if tries == 1
+        else Coordinates(coordinates.kinds.tolist(), coordinates.start[owner], coordinates.scale[owner])
+    )
+
+    def objective(values: np.ndarray, which: np.ndarray) -> np.ndarray:
+        return engine.loglik_of(scorer(values, owner[which]))
+
+    found = maximise(
+        objective, several, starts[:, :tries].reshape(-1, p), gain=gain, skip=(exact | (sums[:, 2] < p))[owner]
+    )
+    if tries > 1:
+        best = (found.loglik + 1e3 * gain * found.converged).reshape(count, tries).argmax(axis=1) + problems * tries
+        found = Optimum(*(part[best] for part in found))
+    if exact.any():
+        own = problems[exact]
+        found.values[own] = np.where(coordinates.sd, starts[own, 0] * (sums[own, 1:2] > 0), coordinates.start[own])
+        found.theta[own] = coordinates.theta(found.values)[own]
+        found.loglik[own], found.converged[own] = engine.loglik_of(scorer(found.values[own, None], own))[:, 0], True
+    return found, sums[:, 2]
+
+
+def require_enough(model: LinearModel, informative: float) -> None:
+    if informative < len(model.free):
+        raise ValueError(
+            f"y has too few readings to learn {', '.join(model.free)}: after those that fix the starting state, "
+            f"{informative:.0f} remain for {len(model.free)} unknowns; give more readings, or give some of the values"
+        )
+
+
+def fit_linear_model(model: LinearModel, pool: list[Series], gain: float = GAIN) -> Fit:
+    """Fit one set of values to all the series in `pool`."""
+    longest = max(pool, key=lambda series: len(series.y))
+    model.require_sensors(longest)
+    model = model.settled(longest)
+    if len(model.free) > MAX_UNKNOWNS:
+        raise ValueError(f"the model has {len(model.free)} free values; the most is {MAX_UNKNOWNS}")
+    data = [(series, engine.readings_of(centred(model, series))) for series in pool]
+
+    def scorer(values: np.ndarray, problems: np.ndarray) -> np.ndarray:
+        flat = values.reshape(values.shape[0] * values.shape[1], -1)
+        sums = np.asarray(sum(score_models(model, series, readings, flat) for series, readings in data))
+        return sums.reshape(*values.shape[:2], 3)
+
+    def residuals(fitted: LinearModel) -> np.ndarray:
+        return np.vstack([standardised(fitted, series, readings) for series, readings in data])
+
+    coordinates = Coordinates.of(model.unknowns(longest))
+    if model.free:
+        optimum, informative = find_maximum(scorer, coordinates, gain)
+        require_enough(model, informative[0])
+        return as_fit(model, coordinates, optimum, residuals)
+    sums = sum(engine.score(model.system(series), readings, engine.whole(readings)) for series, readings in data)
+    nothing = np.empty((1, 0))
+    return as_fit(
+        model,
+        coordinates,
+        Optimum(nothing, nothing, engine.loglik_of(np.asarray(sums)), nothing, np.ones(1, bool)),
+        residuals,
+    )

@@ -1,0 +1,56 @@
+"""The form in which linear models and readings reach the kernels."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+MAX_STATES = 1000
+MAX_SENSORS = 1000
+
+
+class System(NamedTuple):
+    """A batch of linear models. All but `blocks` have the shape (models, steps or 1, entries)."""
+
+    transition: np.ndarray  # F transposed
+    transition_offset: np.ndarray
+    process_cov: np.ndarray
+    observation: np.ndarray
+    observation_offset: np.ndarray
+    observation_var: np.ndarray  # the diagonal of R
+    observation_cov: np.ndarray  # all of R; no entries where R is diagonal
+    initial_mean: np.ndarray
+    initial_cov: np.ndarray
+    blocks: np.ndarray  # rows (kind, first state, size): parts of F and Q that follow from the gap in time
+    rates: np.ndarray  # (models, 3, states): variance gained in unit time, decay rate, angular speed
+
+    @property
+    def n_states(self) -> int:
+        return int(self.initial_mean.shape[2])
+
+    @property
+    def n_sensors(self) -> int:
+        return int(self.observation_var.shape[2])
+
+
+class Readings(NamedTuple):
+    """Series end to end, each in time order, as read-only arrays. An array with no rows is not in use."""
+
+    y: np.ndarray  # (rows, sensors)
+    times: np.ndarray  # (rows,)
+    gap: float  # between rows, where there are no times
+    error_var: np.ndarray  # (rows, sensors), added to the diagonal of R
+    scales: np.ndarray  # (rows, 2): factors on the Q that leads to the row, and on its R
+    jump_var: np.ndarray  # (rows, states), added to the diagonal of the Q that leads to the row
+
+
+def read_only(array: np.ndarray | None, ndim: int = 2) -> np.ndarray:
+    """View an array as the one type that the kernels take for readings, copying only if they must."""
+    view = np.empty((0,) * ndim) if array is None else np.require(array, np.float64, ["C", "A"]).view()
+    view.flags.writeable = False
+    return view
+
+
+def require_size(n_states: int, n_sensors: int) -> None:
+    for count, limit, what in ((n_states, MAX_STATES, "states"), (n_sensors, MAX_SENSORS, "sensors")):
+        if not 1 <= count <= limit:
+            raise ValueError(f"the model has {count} {what}; it may have from 1 to {limit}")

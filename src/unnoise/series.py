@@ -1,0 +1,173 @@
+"""Readings as users bring them (arrays, pandas, Polars), checked once and put in time order."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from unnoise.timeline import Timeline, sort_times
+
+LARGEST = 1e40  # readings and standard deviations beyond this would be mistaken for a diffuse state
+
+
+@dataclass(frozen=True, eq=False)
+class Labels:
+    """What is needed to give a result back in the shape in which the readings came."""
+
+    names: tuple[str, ...] = ("y",)
+    flat: bool = True  # the readings had no second axis
+    library: str | None = None  # "pandas" or "polars", where they came in a frame
+    index: Any = None
+
+    def shaped(self, values: np.ndarray) -> np.ndarray:
+        """Drop the sensor axis of a (rows, sensors) array if the readings had none."""
+        return values[:, 0] if self.flat else values
+
+    def frame(self, columns: Mapping[str, np.ndarray]) -> Any:
+        """A data frame of the readings' own library (pandas for plain arrays), with their index."""
+        import narwhals as nw
+
+        library = self.library or "pandas"
+        __import__(library)
+        native = nw.from_dict(dict(columns), backend=nw.Implementation.from_backend(library)).to_native()
+        if self.index is not None:
+            native.index = self.index
+        return native
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    """One series in time order. `y` is (rows, sensors), float64 and C-ordered, with NaN for missing."""
+
+    y: np.ndarray
+    timeline: Timeline
+    labels: Labels = Labels()
+    order: np.ndarray | None = None  # row i here is row order[i] of the caller's data
+    error_var: np.ndarray | None = None  # like y; 0 where y is missing
+    inputs: np.ndarray | None = None  # (rows, inputs)
+
+    def sorted(self, values: np.ndarray) -> np.ndarray:
+        """Put rows that are in the caller's order into time order."""
+        return values if self.order is None else values[self.order]
+
+    def restored(self, values: np.ndarray) -> np.ndarray:
+        """Put rows that are in time order back into the caller's."""
+        if self.order is None:
+            return values
+        result = np.empty_like(values)
+        result[self.order] = values
+        return result
+
+    def given_row(self, row: int) -> int:
+        return int(row if self.order is None else self.order[row])
+
+
+def as_floats(values: Any, name: str) -> np.ndarray:
+    """Any container of numbers as a float64 array, with NaN for masked entries and nulls."""
+    if isinstance(values, np.ma.MaskedArray):
+        return np.asarray(values.astype(np.float64).filled(np.nan))
+    try:
+        if _library(values) == "pandas":
+            kinds = {dtype.kind for dtype in np.atleast_1d(values.dtypes)} if hasattr(values, "dtypes") else set()
+            values = values.to_numpy() if kinds & set("cmM") else values.to_numpy(np.float64, na_value=np.nan)
+        array = np.asarray(values)
+        if array.dtype.kind in "cmM":
+            raise TypeError(f"it holds {array.dtype} values")
+        return array.astype(np.float64, copy=False)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be an array of real numbers: {error}") from None
+
+
+def _library(values: Any) -> str | None:
+    root = type(values).__module__.partition(".")[0]
+    return root if root in ("pandas", "polars") else None
+
+
+def as_table(values: Any, name: str = "y") -> tuple[np.ndarray, Labels]:
+    """Check readings of shape (rows,) or (rows, columns); return them with two axes, and their labels."""
+    array, library = as_floats(values, name), _library(values)
+    if array.ndim not in (1, 2):
+        raise ValueError(f"{name} has shape {array.shape}; give (rows,) or (rows, columns), with time first")
+    if array.size == 0:
+        raise ValueError(f"{name} is empty (shape {array.shape}); give at least one reading")
+    flat = array.ndim == 1
+    array = np.ascontiguousarray(array.reshape(len(array), -1))
+    if np.fmax.reduce(array, None) > LARGEST or np.fmin.reduce(array, None) < -LARGEST:
+        row, column = np.argwhere(np.abs(array) > LARGEST)[0]
+        place = f"row {row}" if flat else f"row {row}, column {column}"
+        raise ValueError(
+            f"{name} is {array[row, column]} at {place}; give finite values below {LARGEST:g}, or NaN for missing"
+        )
+    if flat:
+        given = getattr(values, "name", None) if library else None
+        names: tuple[str, ...] = (name if given in (None, "") else str(given),)
+    else:
+        names = tuple(map(str, values.columns)) if library else tuple(f"{name}{i}" for i in range(array.shape[1]))
+    return array, Labels(names, flat, library, values.index if library == "pandas" else None)
+
+
+def error_variances(error_sd: Any, y: np.ndarray) -> np.ndarray:
+    """Check error bars (one number, one for each row, or one for each entry) and square them."""
+    sd = as_floats(error_sd, "error_sd")
+    if sd.ndim == 1 and len(sd) == len(y):
+        sd = sd[:, None]
+    try:
+        sd = np.where(np.isnan(y), 0.0, np.broadcast_to(sd, y.shape))
+    except ValueError:
+        raise ValueError(
+            f"error_sd has shape {sd.shape}; give one number, one for each row, or y's shape {y.shape}"
+        ) from None
+    bad = ~((sd >= 0) & (sd <= LARGEST))
+    if bad.any():
+        row, column = np.argwhere(bad)[0]
+        raise ValueError(
+            f"error_sd is {sd[row, column]} at row {row}; each reading needs a finite error bar of 0 or more"
+        )
+    return sd * sd
+
+
+def checked_inputs(inputs: Any, rows: int, name: str = "inputs") -> np.ndarray:
+    """Check known quantities that come with each row, and may not be missing."""
+    table = as_table(inputs, name)[0]
+    if len(table) != rows:
+        raise ValueError(f"{name} has {len(table)} rows; give {rows}, one for each reading")
+    if np.isnan(table).any():
+        raise ValueError(f"{name} is NaN at row {np.argwhere(np.isnan(table))[0, 0]}; {name} cannot be missing")
+    return table
+
+
+def prepare(y: Any, times: Any = None, error_sd: Any = None, inputs: Any = None) -> Series:
+    """Check one series and sort it by time. A data frame's index labels the result; only `times` sets the gaps."""
+    if isinstance(y, Series):
+        return y
+    values, labels = as_table(y)
+    timeline, order = sort_times(times, len(values))
+    error_var = None if error_sd is None else error_variances(error_sd, values)
+    known = None if inputs is None else checked_inputs(inputs, len(values))
+    if order is not None:
+        values, error_var, known = values[order], *(None if a is None else a[order] for a in (error_var, known))
+    return Series(values, timeline, labels, order, error_var, known)
+
+
+def is_fleet(y: Any) -> bool:
+    """Whether y holds several series: three axes, a dict, or a list of arrays, frames or lists of unequal length."""
+    if isinstance(y, Mapping):
+        return True
+    if not isinstance(y, list | tuple) or not y:
+        return getattr(y, "ndim", 0) == 3
+    if np.ndim(y[0]) != 1:
+        return np.ndim(y[0]) == 2
+    # Rows collected in a loop and a few series look alike: it is time that makes the longer axis.
+    return any(np.size(item) != len(y[0]) for item in y) or (not isinstance(y[0], list | tuple) and len(y[0]) > len(y))
+
+
+def typical_change(y: np.ndarray) -> np.ndarray:
+    """For each column, the root mean square step between readings, or 1 where there is none."""
+    sizes = np.ones(y.shape[1])
+    for k, column in enumerate(y.T):
+        seen = column[column == column]
+        steps = seen[1:] - seen[:-1]
+        size = np.sqrt(steps @ steps / max(len(steps), 1))
+        sizes[k] = size or np.abs(seen).max(initial=0.0) or 1.0
+    return sizes
