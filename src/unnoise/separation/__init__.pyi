@@ -1,0 +1,15 @@
+from .blind import separate as separate
+from .known import inverse_demixer as inverse_demixer
+from .known import mmse_demixer as mmse_demixer
+from .result import Separation as Separation
+from .scoring import demixer_mse as demixer_mse
+from .scoring import match_sources as match_sources
+from .scoring import relative_mse as relative_mse
+from .theory import cramer_rao_floor as cramer_rao_floor
+from .theory import first_order_ica as first_order_ica
+from .theory import generalised_gaussian as generalised_gaussian
+from .theory import kappa as kappa
+from .theory import lambda_ as lambda_
+from .theory import predicted_mse as predicted_mse
+from .theory import rho as rho
+from .theory import scaling_matrix as scaling_matrix

@@ -1,0 +1,144 @@
+"""The entry point of blind separation."""
+
+import warnings
+from typing import Any, Literal
+
+import numpy as np
+
+from unnoise.separation.channels import Channels, chunks, screen
+from unnoise.separation.demixer import Demixer
+from unnoise.separation.densities import Mixtures
+from unnoise.separation.ica import SOLVERS
+from unnoise.separation.progress import Progress
+from unnoise.separation.result import Separation, source_names
+from unnoise.separation.search import Found, Search
+from unnoise.separation.theory import cramer_rao_floor
+from unnoise.series import as_floats, as_table
+
+
+def _check_choice(name: str, value: str, choices: Any) -> None:
+    if value not in choices:
+        raise ValueError(f"{name} is {value!r}; give {' or '.join(map(repr, choices))}")
+
+
+def _checked_shapes(shape: Any, method: str, solver: str) -> np.ndarray | None:
+    if method != "ica" and (shape is not None or solver != "quasi-newton"):
+        raise ValueError("shape and solver are settings of plain ICA; give method='ica' with them")
+    if shape is None:
+        return None
+    shapes = as_floats(shape, "shape")
+    if shapes.ndim > 1 or not shapes.size or not np.all((shapes >= 0.3) & (shapes <= 12)) or np.sum(shapes == 2) > 1:
+        raise ValueError(f"shape is {shape}; give one number or one for each source, from 0.3 to 12")
+    if shapes.size == 1 and shapes == 2:
+        raise ValueError("shape is 2, and Gaussian sources cannot be separated; give another, or none to learn it")
+    return shapes.ravel()
+
+
+def _checked_count(n_sources: Any, shapes: np.ndarray | None, channels: Channels) -> int | None:
+    rank = len(channels.kept)
+    if shapes is not None and len(shapes) > 1:
+        if n_sources not in (None, len(shapes)):
+            raise ValueError(f"shape has {len(shapes)} entries, but n_sources is {n_sources}")
+        n_sources = len(shapes)
+    if n_sources is not None and not (isinstance(n_sources, int | np.integer) and 1 <= n_sources <= rank):
+        aside = "".join(f"; {name}: {reason}" for name, reason in channels.set_aside.items())
+        raise ValueError(f"n_sources is {n_sources!r}; give a whole number from 1 to {rank}, the rank of X{aside}")
+    return None if n_sources is None else int(n_sources)
+
+
+def _arranged(found: Found, correlations: np.ndarray) -> Found:
+    """Put the strongest source first, and make each raise the channel that follows it most closely."""
+    order = np.argsort(-(correlations**2).sum(0), kind="stable")
+    signs = np.where(correlations.max(0) >= -correlations.min(0), 1.0, -1.0)[order]
+    mixtures = found.mixtures and Mixtures(
+        found.mixtures.weights[order], found.mixtures.means[order] * signs[:, None], found.mixtures.variances[order]
+    )
+    mixing, demixing = found.mixing[:, order] * signs, found.demixing[order] * signs[:, None]
+    return found._replace(mixing=mixing, demixing=demixing, kappas=found.kappas[order], mixtures=mixtures)
+
+
+def _warn(found: Separation) -> None:
+    if found.too_gaussian:
+        warnings.warn(
+            f"{', '.join(source_names(found.too_gaussian))} are too nearly Gaussian to be told apart, and may still "
+            "be mixed with each other; more samples or less noise may help",
+            stacklevel=3,
+        )
+    if not found.converged:
+        warnings.warn("the separation did not converge; try fewer sources, or another rng", stacklevel=3)
+
+
+def separate(
+    X: Any,
+    n_sources: int | None = None,
+    *,
+    method: Literal["noisy", "ica"] = "noisy",
+    output: Literal["posterior", "linear"] = "posterior",
+    shape: Any = None,
+    solver: Literal["quasi-newton", "natural-gradient"] = "quasi-newton",
+    rng: int | np.random.Generator | None = 0,
+    progress: bool = True,
+) -> Separation:
+    """Recover independent sources s from readings X[t] = mean + A s[t] + noise, of shape (samples, channels).
+
+    A, the density of each source and the noise variance of each sensor are learnt by maximum likelihood, and so is
+    the number of sources unless it is given. NaN means missing. The sources are posterior means, or with
+    `output="linear"` those of the Wiener filter.
+
+    `method="ica"` is plain KL-divergence ICA, which assumes noiseless sensors. Its scores are generalised Gaussian,
+    with a `shape` (1 is Laplace, large is uniform) that is learnt for each source unless one, or one for each, is given.
+    """
+    _check_choice("method", method, ("noisy", "ica"))
+    _check_choice("output", output, ("posterior", "linear"))
+    _check_choice("solver", solver, SOLVERS)
+    shapes = _checked_shapes(shape, method, solver)
+    table, labels = as_table(X, "X")
+    channels, rows = screen(table, labels.names)
+    n = _checked_count(n_sources, shapes, channels)
+    kept, expansion = channels.kept, channels.expansion
+
+    with Progress(progress) as bar:
+        search = Search(channels, rows, np.random.default_rng(rng), bar)
+        del rows
+        n = n or search.count
+        shapes = None if shapes is None else np.broadcast_to(shapes, n)
+        found = search.noisy(n) if method == "noisy" else search.plain(n, shapes, SOLVERS[solver])
+        whitening, colouring = search.whitening, np.linalg.inv(search.whitening)
+        found = _arranged(found, colouring @ found.mixing / np.sqrt(channels.cov.diagonal())[:, None])
+        gaussian = search.too_gaussian(found.demixing)
+        noise, leaks = found.noise * search.noise_units, found.demixing @ search.sensors * np.sqrt(found.noise)
+        floor = cramer_rao_floor(np.maximum(found.kappas, 1 + 1e-6), search.blocks.rows)
+        cov = np.eye(search.m)
+        if found.mixtures:
+            cov = found.mixing @ found.mixing.T + search.sensors * found.noise @ search.sensors.T
+        del search
+
+        error = np.eye(n) - found.demixing @ found.mixing if found.mixtures else leaks @ leaks.T
+        precision, mixtures = whitening.T @ np.linalg.solve(cov, whitening), found.mixtures
+        linear = found.demixing @ whitening
+        demixer = Demixer(kept, channels.mean[kept], linear, error, precision, mixtures if output != "linear" else None)
+        bar.stage("Estimating sources", len(chunks(table)))
+        sources, doubt = demixer(table, bar)
+
+    floor[np.ix_(gaussian, gaussian)] = (1 - np.eye(len(gaussian))) / max(len(gaussian), 1)
+    learning_var = -np.expm1(-np.minimum(floor, 0.5).sum(1)) * (1 - np.minimum(doubt, 1))
+    demixing = np.zeros((n, table.shape[1]))
+    demixing[:, kept] = linear
+    result = Separation(
+        sources=sources,
+        mixing=expansion @ colouring @ found.mixing,
+        demixing=demixing,
+        noise_cov=expansion * noise @ expansion.T,
+        mean=channels.mean,
+        error_var=doubt + learning_var,
+        set_aside=channels.set_aside,
+        too_gaussian=tuple(gaussian.tolist()) if len(gaussian) > 1 else (),
+        noise_modelled=mixtures is not None,
+        converged=found.converged,
+        readings=table,
+        labels=labels,
+        demixer=demixer,
+        learning_var=learning_var,
+    )
+    _warn(result)
+    return result

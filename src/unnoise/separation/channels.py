@@ -1,0 +1,118 @@
+"""Which channels carry something of their own, and their whitening."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from unnoise.separation.gaps import learning_rows
+
+MOST_CHANNELS = 256
+CHUNK_ENTRIES = 1 << 15
+EPSILON = float(np.finfo(float).eps)
+
+
+@dataclass(frozen=True, eq=False)
+class Channels:
+    """`kept` indexes the channels in use. Each channel, less its mean, is `expansion` times those."""
+
+    kept: np.ndarray
+    mean: np.ndarray
+    cov: np.ndarray  # of the kept channels
+    expansion: np.ndarray
+    set_aside: dict[str, str]
+
+    def whitening(self) -> np.ndarray:
+        sd = np.sqrt(self.cov.diagonal())
+        values, vectors = np.linalg.eigh(self.cov / np.outer(sd, sd))
+        return np.asarray((vectors / np.sqrt(np.maximum(values, EPSILON))) @ vectors.T / sd)
+
+
+def chunks(table: np.ndarray) -> list[slice]:
+    size = max(512, CHUNK_ENTRIES // table.shape[1])
+    return [slice(start, start + size) for start in range(0, len(table), size)]
+
+
+def _moments(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    shift = np.median(table[:: max(1, len(table) // 16)], axis=0)
+    total, products = np.zeros_like(shift), np.zeros((len(shift), len(shift)))
+    for rows in chunks(table):
+        part = np.subtract(table[rows].T, shift[:, None], order="C")
+        total += part.sum(1)
+        products += part @ part.T
+    offset = total / len(table)
+    return shift + offset, products / len(table) - np.outer(offset, offset)
+
+
+def _rounding_variances(table: np.ndarray) -> np.ndarray:
+    """The variance of each column's rounding error, from the smallest step between its values."""
+    sample = table[:: max(1, len(table) // 4000)]
+    steps = np.diff(np.sort(sample, axis=0), axis=0)
+    least = np.where(steps > 0, steps, np.inf).min(0)
+    squares = np.where(np.isfinite(least), least, 0.0) ** 2
+    single = np.all(sample == sample.astype(np.float32), axis=0)
+    return np.asarray(squares / 12 + np.where(single, 2.0**-24, EPSILON) ** 2 * np.mean(sample**2, axis=0))
+
+
+def _independent(table: np.ndarray, cov: np.ndarray, candidates: np.ndarray) -> tuple[list[int], np.ndarray]:
+    """Take channels in order, skipping those that the earlier ones give to within rounding."""
+    sd = np.sqrt(np.maximum(cov.diagonal(), np.finfo(float).tiny))
+    left, weights = cov / np.outer(sd, sd), np.eye(len(cov))  # row c of weights @ channels is what c still adds
+    kept: list[int] = []
+    rounding = None
+    for c in candidates:
+        if left[c, c] < 1e-4:
+            rounding = _rounding_variances(table) / sd**2 if rounding is None else rounding
+            if left[c, c] < weights[c] ** 2 @ (5 * rounding + 1e-13):
+                continue
+        kept.append(c)
+        share = left[:, c] / left[c, c]
+        weights -= np.outer(share, weights[c])
+        left -= np.outer(share, left[c])
+    expansion = np.zeros((len(cov), len(kept)))
+    expansion[candidates] = ((np.eye(len(cov)) - weights) * sd[:, None] / sd)[np.ix_(candidates, kept)]
+    expansion[kept] = np.eye(len(kept))
+    return kept, expansion
+
+
+def _check_size(rows: int, channels: int) -> None:
+    if channels < 2:
+        raise ValueError("X has one channel; separation needs at least two, as columns of (samples, channels)")
+    if rows <= max(channels, 2):
+        raise ValueError(
+            f"X has {rows} samples of {channels} channels; give more samples than channels, and at least 3. "
+            "If the channels are in rows, transpose it"
+        )
+    if channels > MOST_CHANNELS:
+        raise ValueError(f"X has {channels} channels; at most {MOST_CHANNELS} can be separated")
+
+
+def screen(table: np.ndarray, names: tuple[str, ...]) -> tuple[Channels, np.ndarray]:
+    """Sort out the channels. Also return gap-free rows of the kept ones, to learn from."""
+    _check_size(*table.shape)
+    m, rows = table.shape[1], table
+    present, reasons = np.arange(m), {}
+    mean, cov = _moments(table)
+    if np.isnan(mean).any():
+        counts = len(table) - np.isnan(table).sum(0)
+        low, high = np.fmin.reduce(table), np.fmax.reduce(table)
+        reasons = {c: f"only {counts[c]} readings" if counts[c] <= m else "flat" for c in range(m)}
+        reasons = {c: reason for c, reason in reasons.items() if counts[c] <= m or low[c] == high[c]}
+        present, mean = np.setdiff1d(present, list(reasons)), np.nan_to_num(low)
+        if len(present):
+            rows = learning_rows(table, present)
+            mean[present], cov = _moments(rows)
+    varies = cov.diagonal() > (4 * EPSILON * mean[present]) ** 2 if len(present) else np.zeros(0, bool)
+    if not varies.any():
+        raise ValueError(
+            "no channel of X varies, or has more readings than X has channels; there is nothing to separate"
+        )
+    kept, inner = _independent(rows, cov, np.flatnonzero(varies))
+    expansion = np.zeros((m, len(kept)))
+    expansion[present] = inner
+    for k in np.setdiff1d(np.arange(len(present)), kept):
+        weights = np.abs(inner[k]) * np.sqrt(cov.diagonal()[kept])
+        parents = present[kept][weights > 0.02 * weights.max()]
+        reasons[present[k]] = "follows from " + ", ".join(names[c] for c in parents) if varies[k] else "flat"
+    set_aside = {names[c]: reasons[c] for c in sorted(reasons)}
+    channels = Channels(present[kept], mean, cov[np.ix_(kept, kept)], expansion, set_aside)
+    return channels, rows if len(kept) == rows.shape[1] else rows[:, kept]

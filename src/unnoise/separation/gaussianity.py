@@ -1,0 +1,52 @@
+"""Finding the outputs that cannot be told from Gaussian noise."""
+
+import numpy as np
+
+from unnoise.separation.blocks import Blocks
+from unnoise.separation.ica import unit_rows
+
+MOST_MEMORY = 20.0  # slow periodic sources are far from Gaussian, however few cycles there are
+_MEAN_SIZE = np.sqrt(2 / np.pi)
+
+
+def _statistics(blocks: Blocks, unmixing: np.ndarray) -> np.ndarray:
+    """Chi-squared on three degrees of freedom for each output, from its skewness, kurtosis and mean magnitude."""
+    single, (y, square) = unmixing.astype(np.float32), blocks.scratch(len(unmixing), 2)
+    sums = np.zeros((4, len(unmixing)))
+    for block in blocks.data:
+        np.square(np.matmul(single, block, out=y), out=square)
+        sums += [np.vecdot(y, y), np.vecdot(square, y), np.vecdot(square, square), np.abs(y, out=y).sum(1)]
+    second, third, fourth, first = sums / blocks.rows
+    kurtosis = fourth / second**2 - 3
+    size = first / np.sqrt(second) - _MEAN_SIZE * (1 - kurtosis / 24)
+    size_var = 1 - _MEAN_SIZE**2 * (1 + 1 / 2 + 1 / 24)
+    return np.asarray(blocks.rows * (third**2 / second**3 / 6 + kurtosis**2 / 24 + size**2 / size_var))
+
+
+def _memory(outputs: np.ndarray) -> np.ndarray:
+    """By how much the dependence between neighbouring samples inflates the statistics."""
+    power = np.abs(np.fft.rfft(outputs - outputs.mean(0), axis=0)) ** 2
+    correlations = np.abs(np.fft.irfft(power, axis=0)[:50])
+    return np.asarray(
+        np.minimum(2 * ((correlations / np.maximum(correlations[0], 1e-30)) ** 3).sum(0) - 1, MOST_MEMORY)
+    )
+
+
+def too_gaussian(blocks: Blocks, unmixing: np.ndarray, stretch: np.ndarray) -> np.ndarray:
+    """The indices of the outputs that may be Gaussian. `stretch` holds consecutive whitened rows.
+
+    ICA seeks out the least Gaussian directions, so the more Gaussian outputs there are, the less so they look.
+    """
+    unmixing, limits = unit_rows(unmixing), 17 + 4.0 * np.arange(1, len(unmixing) + 1)
+    sample = blocks.head(10_000)
+    statistics = _statistics(sample, unmixing)
+    doubtful = np.flatnonzero(statistics < MOST_MEMORY * limits[-1])
+    if len(doubtful):
+        if sample is not blocks:
+            statistics[doubtful] = _statistics(blocks, unmixing[doubtful])
+        # An output this far from Gaussian is separable, whatever its dependence in time.
+        mild = doubtful[statistics[doubtful] < 0.05 * blocks.rows]
+        statistics[mild] /= np.maximum(_memory(stretch @ unmixing[mild].T), 1)
+    order = np.argsort(statistics)
+    within = np.flatnonzero(statistics[order] < limits)
+    return np.sort(order[: within[-1] + 1 if len(within) else 0])
