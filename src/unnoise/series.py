@@ -46,6 +46,8 @@ class Series:
     order: np.ndarray | None = None  # row i here is row order[i] of the caller's data
     error_var: np.ndarray | None = None  # like y; 0 where y is missing
     inputs: np.ndarray | None = None  # (rows, inputs)
+    scales: np.ndarray | None = None  # (rows, 2): factors on the process and measurement covariances of a linear model
+    jump_var: np.ndarray | None = None  # (rows, states): added to its process variances on the way to each row
 
     def sorted(self, values: np.ndarray) -> np.ndarray:
         """Put rows that are in the caller's order into time order."""

@@ -6,12 +6,14 @@ Rows are padded with zeros to whole strips, so loops along a row need no remaind
 """
 
 import operator
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
 from numba import typeof, types
 from numba.core import cgutils
+from numba.core.imputils import RefType, iternext_impl
 from numba.core.typing.templates import AbstractTemplate, infer_global, signature
 from numba.extending import lower_builtin, models, register_model
 
@@ -23,6 +25,7 @@ Size = Any
 ONE = (0,)
 TWO = (0, 0)
 LARGEST_FIXED = 8  # up to this many states a kernel is compiled for the size at hand
+LARGEST_UNROLLED = 4
 TILE = 4
 
 
@@ -46,10 +49,10 @@ def new_space(n: int, m: int, width: int = 1, fixed: bool = True, extra: int = 0
 class BufferType(types.Type):
     """`shape` holds the length, the padded size of a block and the padded row length, where they are constant."""
 
-    def __init__(self, number: Any, span: int, shape: tuple[int, int, int] | None, view: str = "") -> None:
-        self.number, self.span, self.shape, self.view = number, span, shape, view
+    def __init__(self, number: Any, span: int, shape: Any, large: bool, view: str = "") -> None:
+        self.number, self.span, self.shape, self.large, self.view = number, span, shape, large, view
         self.element = Strip(span) if view == "strips" and span > 1 else number
-        super().__init__(f"Buffer({number}, {span}, {shape}, {view})")
+        super().__init__(f"Buffer({number}, {span}, {shape}, {large}, {view})")
 
 
 _FIELDS = ("length", "block", "columns", "stride")
@@ -88,9 +91,9 @@ def _span_and_unit(space: Any) -> tuple[int, int]:
 def _matrix_type(space: Any, rows: Any, columns: Any, row_blocks: Any, column_blocks: Any) -> BufferType:
     span, unit = _span_and_unit(space)
     if not (isinstance(rows, types.BaseTuple) and isinstance(columns, types.BaseTuple)):
-        return BufferType(_number(space), span, None)
+        return BufferType(_number(space), span, None, not isinstance(space[2], types.BaseTuple))
     block = -(-len(columns) // unit) * unit
-    return BufferType(_number(space), span, (len(rows), block, block * len(column_blocks)))
+    return BufferType(_number(space), span, (len(rows), block, block * len(column_blocks)), False)
 
 
 def _vector_type(space: Any, size: Any, blocks: Any) -> BufferType:
@@ -102,18 +105,18 @@ def _allocate(context: Any, builder: Any, sig: Any, space: Any, sizes: Any, bloc
     width = _width(kind.number)
     result = cgutils.create_struct_proxy(kind)(context, builder)
     if kind.shape:
-        count = width * kind.shape[2] * (1 if flat else blocks[0] * -(-kind.shape[0] // unit) * unit)
+        count = width * kind.shape[2] * (1 if flat else len(blocks[0][0]) * -(-kind.shape[0] // unit) * unit)
         with builder.goto_entry_block():
             memory = builder.alloca(ir.ArrayType(DOUBLE, count))
         memory.align = 64
         result.data, count = builder.bitcast(memory, DOUBLE.as_pointer()), INT64(count)
     else:
-        rows, columns = (INT64(len(k)) if isinstance(k, types.BaseTuple) else v for k, v in sizes)
+        rows, columns, *blocks = (INT64(len(k)) if isinstance(k, types.BaseTuple) else v for k, v in sizes + blocks)
         height, block = (builder.and_(builder.add(v, INT64(unit - 1)), INT64(-unit)) for v in (rows, columns))
-        result.length, result.block, result.columns = rows, block, builder.mul(block, INT64(blocks[1]))
+        result.length, result.block, result.columns = rows, block, builder.mul(block, blocks[1])
         # An odd number of cache lines to a row keeps the rows of a column in different cache sets.
         result.stride = builder.or_(result.columns, INT64(kind.span))
-        height = INT64(1) if flat else builder.mul(height, INT64(blocks[0]))
+        height = INT64(1) if flat else builder.mul(height, blocks[0])
         count = builder.mul(builder.mul(height, result.stride), INT64(width))
         result.data = _take(context, builder, sig.args[0][0], builder.extract_value(space, 0), count)
     cgutils.memset(builder, result.data, builder.mul(count, INT64(8)), 0)
@@ -133,15 +136,39 @@ def _take(context: Any, builder: Any, kind: Any, value: Any, count: Any) -> Any:
 
 def _emit_matrix(context: Any, builder: Any, sig: Any, args: Any) -> Any:
     sizes = list(zip(sig.args[1:3], args[1:3], strict=True))
-    return _allocate(context, builder, sig, args[0], sizes, (len(sig.args[3]), len(sig.args[4])), False)
+    return _allocate(context, builder, sig, args[0], sizes, list(zip(sig.args[3:], args[3:], strict=True)), False)
 
 
 def _emit_vector(context: Any, builder: Any, sig: Any, args: Any) -> Any:
-    return _allocate(context, builder, sig, args[0], [(sig.args[1], args[1])] * 2, (1, len(sig.args[2])), True)
+    return _allocate(
+        context,
+        builder,
+        sig,
+        args[0],
+        [(sig.args[1], args[1])] * 2,
+        [(typeof(ONE), None), (sig.args[2], args[2])],
+        True,
+    )
 
 
 def _count(size: Size) -> int:
     return len(size) if isinstance(size, tuple) else int(size)
+
+
+class _Plain(np.ndarray):
+    """A buffer in steps that run uncompiled, as they do in Numba's CUDA simulator."""
+
+    length: int
+    block: int
+
+    def __len__(self) -> int:
+        return self.length
+
+
+def _plain(shape: Any, rows: Size, columns: Size) -> _Plain:
+    buffer = np.zeros(shape).view(_Plain)
+    buffer.length, buffer.block = _count(rows), _count(columns)
+    return buffer
 
 
 @primitive(_matrix_type, _emit_matrix)
@@ -149,7 +176,7 @@ def matrix(space: Space, rows: Size, columns: Size, row_blocks: Size, column_blo
     """A grid of blocks of rows x columns each. Set `space.arena[0] = 0` before a kernel's first buffer."""
     if isinstance(space, _Tracer):
         return space.call(_matrix_type, _emit_matrix, rows, columns, row_blocks, column_blocks)
-    return np.zeros((_count(rows) * len(row_blocks), _count(columns) * len(column_blocks)))
+    return _plain((_count(rows) * _count(row_blocks), _count(columns) * _count(column_blocks)), rows, columns)
 
 
 @primitive(_vector_type, _emit_vector)
@@ -157,7 +184,7 @@ def vector(space: Space, size: Size, blocks: Size) -> Buffer:
     """Blocks of `size` numbers end to end. Its `len` is `size`."""
     if isinstance(space, _Tracer):
         return space.call(_vector_type, _emit_vector, size, blocks)
-    return np.zeros(_count(size) * len(blocks))
+    return _plain(_count(size) * _count(blocks), size, size)
 
 
 class _Traced(NamedTuple):
@@ -225,7 +252,7 @@ def _size(name: str) -> Any:
 @_size("block")
 def block(buffer: Buffer) -> int:
     """Where the second block of a row starts."""
-    raise NotImplementedError
+    return int(buffer.block)
 
 
 @_size("columns")
@@ -240,14 +267,57 @@ def span(buffer: Buffer) -> int:
     return 1
 
 
+@primitive(lambda buffer: types.int64, lambda c, b, sig, args: INT64(_width(sig.args[0].number)))
+def width(buffer: Buffer) -> int:
+    """The number of lanes."""
+    return 1
+
+
 @primitive(lambda buffer, i: types.int64, lambda c, b, sig, args: b.and_(args[1], INT64(-sig.args[0].span)))
 def strip_of(buffer: Buffer, i: int) -> int:
     """The start of the strip that holds entry i."""
     return i
 
 
+class _Walk(types.SimpleIteratorType):
+    def __init__(self, stride: int) -> None:
+        self.stride = stride
+        super().__init__(f"Walk({stride})", types.int64)
+
+
+@register_model(_Walk)
+class _WalkModel(models.StructModel):
+    def __init__(self, manager: Any, kind: _Walk) -> None:
+        super().__init__(manager, kind, [("at", types.EphemeralPointer(types.int64)), ("stop", types.int64)])
+
+
+def _emit_along(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+    walk = cgutils.create_struct_proxy(sig.return_type)(context, builder)
+    walk.at, walk.stop = cgutils.alloca_once_value(builder, builder.and_(args[1], INT64(-sig.args[0].span))), args[2]
+    return walk._getvalue()
+
+
+lower_builtin("getiter", _Walk)(lambda context, builder, sig, args: args[0])
+
+
+@lower_builtin("iternext", _Walk)
+@iternext_impl(RefType.UNTRACKED)
+def _next_strip(context: Any, builder: Any, sig: Any, args: Any, result: Any) -> None:
+    at, stop = (builder.extract_value(args[0], i) for i in (0, 1))
+    index = builder.load(at)
+    result.set_valid(builder.icmp_signed("<", index, stop))
+    result.yield_(index)
+    builder.store(builder.add(index, INT64(sig.args[0].stride), flags=["nsw"]), at)
+
+
+@primitive(lambda buffer, start, stop: _Walk(buffer.span), _emit_along)
+def along(buffer: Buffer, start: int, stop: int) -> Iterable[int]:
+    """The starts of the strips that hold entries start to stop of a row. It is cheaper to set up than a `range`."""
+    return range(start, stop)
+
+
 def _view(name: str) -> Any:
-    return primitive(lambda b: BufferType(b.number, b.span, b.shape, name), lambda c, b, sig, args: args[0])
+    return primitive(lambda b: BufferType(b.number, b.span, b.shape, b.large, name), lambda c, b, sig, args: args[0])
 
 
 @_view("strips")
@@ -271,6 +341,34 @@ def _marker(test: Any) -> Any:
 def if_large(buffer: Buffer) -> Any:
     """None where the size is a constant. Passed as an argument, it lets Numba drop a branch unread."""
     return None
+
+
+class _Latch(ir.Block):
+    """The end of a loop's body, which asks LLVM to unroll the loop when Numba closes it."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "terminator" and value is not None:
+            module = self.module
+            wish = module.add_metadata(["llvm.loop.unroll.full"])
+            loop = ir.MDValue(module, [], str(len(module.metadata)))
+            loop.operands = (loop, wish)
+            value.set_metadata("llvm.loop", loop)
+        super().__setattr__(name, value)
+
+
+def _emit_unroll(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+    kind = sig.args[0]
+    if kind.shape and kind.shape[0] <= (LARGEST_UNROLLED if kind.number is types.float64 else 2):
+        latch = _Latch(builder.function)
+        builder.function.blocks.append(latch)
+        builder.branch(latch)
+        builder.position_at_end(latch)
+    return context.get_dummy_value()
+
+
+@primitive(lambda buffer: types.none, _emit_unroll)
+def unroll(buffer: Buffer) -> None:
+    """As the last line of a loop over a small buffer of constant size: unroll it, so that it runs in registers."""
 
 
 declare(len, lambda buffer: types.int64 if isinstance(buffer, BufferType) else None)
@@ -301,6 +399,8 @@ def _pointer(context: Any, builder: Any, data: Any, offset: Any, number: Any, el
 
 def _entry(context: Any, builder: Any, sig: Any, args: Any) -> Any:
     kind, index = sig.args[0], args[1]
+    if kind.large:  # LLVM's own unrolling and vectorising would only triple the time to compile
+        builder.function.attributes.add("optsize")
     if isinstance(sig.args[1], types.BaseTuple):
         row, column = cgutils.unpack_tuple(builder, index)[:: -1 if kind.view == "transposed" else 1]
         index = builder.add(builder.mul(row, _field(builder, kind, args[0], "stride")), column)
@@ -318,6 +418,22 @@ def _get(context: Any, builder: Any, sig: Any, args: Any) -> Any:
 def _set(context: Any, builder: Any, sig: Any, args: Any) -> Any:
     builder.store(args[2], _entry(context, builder, sig, args), align=8)
     return context.get_dummy_value()
+
+
+def _emit_copy(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+    ends = [_entry(context, builder, signature(None, *sig.args[i : i + 2]), args[i : i + 2]) for i in (0, 2)]
+    cgutils.raw_memcpy(builder, *ends, args[4], 8 * _width(sig.args[0].number))
+    return context.get_dummy_value()
+
+
+@primitive(lambda *kinds: types.none, _emit_copy)
+def copy_run(target: Buffer, at: Any, source: Buffer, start: Any, count: int) -> None:
+    """Copy `count` neighbouring numbers, from index `start` of one buffer to index `at` of another."""
+    to, origin = (
+        np.ravel_multi_index(np.atleast_1d(at), target.shape),
+        np.ravel_multi_index(np.atleast_1d(start), source.shape),
+    )
+    target.flat[to : to + count] = source.flat[origin : origin + count]
 
 
 def _emit_cursor(context: Any, builder: Any, sig: Any, args: Any) -> Any:
@@ -377,7 +493,7 @@ def _emit_record(context: Any, builder: Any, sig: Any, args: Any) -> Any:
     return result._getvalue()
 
 
-@primitive(lambda buffer, array, start: BufferType(buffer.number, 1, (0, 0, 0)), _emit_record)
+@primitive(lambda buffer, array, start: BufferType(buffer.number, 1, (0, 0, 0), False), _emit_record)
 def numbers_at(buffer: Buffer, array: np.ndarray, start: int) -> Buffer:
     """View an array, from number `start` on, as a vector of the kind of number that `buffer` holds."""
     return array.reshape(-1)[start:]

@@ -8,16 +8,19 @@ from .buffers import (
     ONE,
     Buffer,
     Space,
+    along,
     block,
     constructor,
+    copy_run,
     if_large,
     like,
     matrix,
     numbers_at,
     scatter,
-    span,
     strips,
+    unroll,
     vector,
+    width,
 )
 from .constants import INFINITE
 from .jit import step
@@ -66,14 +69,16 @@ def new_spread(space: Space) -> Spread:
 
 
 @step
-def _gram(P: Buffer, V: Buffer, n: int, large: Any) -> None:
+def _gram(P: Buffer, V: Buffer, large: Any) -> None:
+    n = len(P)
     if large is None:
         for j in range(n):
-            for i in range(0, n, span(P)):
+            for i in along(P, 0, n):
                 cov = V[0, j] * strips(V)[0, i]
                 for k in range(1, j + 1):
                     cov += V[k, j] * strips(V)[k, i]
                 strips(P)[j, i] = cov
+            unroll(P)
     if large is not None:
         triangular_gram(P, V, n)
 
@@ -84,9 +89,9 @@ def multiply_out(spread: Spread, U: Buffer, d: Buffer, H: Buffer, diffuse: bool)
     n = len(spread.f)
     for j in range(n):
         root = sqrt(d[j])
-        for i in range(0, n, span(U)):
+        for i in along(U, 0, n):
             strips(spread.root)[j, i] = root * strips(U)[j, i]
-    _gram(spread.cov, spread.root, n, if_large(U))
+    _gram(spread.cov, spread.root, if_large(U))
     for k in range(len(spread.sd)):
         project(spread.f, U, H, k, diffuse)
         variance = like(d, 0.0)
@@ -95,7 +100,7 @@ def multiply_out(spread: Spread, U: Buffer, d: Buffer, H: Buffer, diffuse: bool)
         spread.sd[k] = where(variance > INFINITE, np.inf, sqrt(variance))
     if diffuse:
         for j in range(n):
-            for i in range(0, n, span(U)):
+            for i in along(U, 0, n):
                 cov = strips(spread.cov)[j, i]
                 strips(spread.cov)[j, i] = where(magnitude(cov) > INFINITE, cov * np.inf, cov)
 
@@ -108,8 +113,11 @@ def write_estimate(out: Estimates, rows: Any, mean: Buffer, spread: Spread, H: B
         scatter(out.mean, rows, j, mean[j])
     if out.cov.shape[1] > 0:
         for j in range(n):
-            for i in range(n):
-                scatter(out.cov, rows, j * n + i, spread.cov[j, i])
+            if width(mean) == 1:
+                copy_run(numbers_at(mean, out.cov, rows[0] * n * n), j * n, spread.cov, (j, 0), n)
+            else:
+                for i in range(n):
+                    scatter(out.cov, rows, j * n + i, spread.cov[j, i])
     for k in range(len(offset)):
         scatter(out.signal, rows, k, dot(H, k, mean) + offset[k])
         scatter(out.signal_sd, rows, k, spread.sd[k])
@@ -117,16 +125,12 @@ def write_estimate(out: Estimates, rows: Any, mean: Buffer, spread: Spread, H: B
 
 @step
 def keep_vector(array: np.ndarray, t: int, v: Buffer, start: int) -> None:
-    record = numbers_at(v, array, t * len(v))
-    for j in range(len(v)):
-        record[j] = v[start + j]
+    copy_run(numbers_at(v, array, t * len(v)), 0, v, start, len(v))
 
 
 @step
 def recall_vector(v: Buffer, array: np.ndarray, t: int) -> None:
-    record = numbers_at(v, array, t * len(v))
-    for j in range(len(v)):
-        v[j] = record[j]
+    copy_run(v, 0, numbers_at(v, array, t * len(v)), 0, len(v))
 
 
 @step
@@ -135,9 +139,9 @@ def keep_factor(history: History, t: int, belief: Belief) -> None:
     n = len(belief.d)
     record = numbers_at(belief.d, history.factors, t * n * n)
     for j in range(n):
+        copy_run(record, j * n + j, belief.U, (j, j), n - j)
         record[j * n + j] = belief.d[j]
-        for i in range(j + 1, n):
-            record[j * n + i] = belief.U[j, i]
+        unroll(belief.d)
 
 
 @step
@@ -145,9 +149,9 @@ def recall_factor(U: Buffer, d: Buffer, history: History, t: int) -> None:
     n = len(d)
     record = numbers_at(d, history.factors, t * n * n)
     for j in range(n):
+        copy_run(U, (j, j), record, j * n + j, n - j)
         d[j], U[j, j] = record[j * n + j], like(d, 1.0)
-        for i in range(j + 1, n):
-            U[j, i] = record[j * n + i]
+        unroll(d)
 
 
 @step
@@ -157,10 +161,10 @@ def keep_link(history: History, t: int, belief: Belief) -> None:
     noise, link = numbers_at(belief.d, history.factors, t * n * n), numbers_at(belief.d, history.links, t * n * (n + 1))
     for j in range(n):
         link[n * n + j] = belief.d[p + j]
-        for i in range(n):
-            link[j * n + i] = belief.U[j, p + i]
-        for i in range(j + 1, n):  # row j of this triangle fits the gap in row n - 1 - j of the other
-            noise[(n - 1 - j) * n + i - j - 1] = belief.U[p + j, p + i]
+        copy_run(link, j * n, belief.U, (j, p), n)
+        if j < n - 1:  # row j of this triangle fits the gap in row n - 1 - j of the other
+            copy_run(noise, (n - 1 - j) * n, belief.U, (p + j, p + j + 1), n - 1 - j)
+        unroll(belief.d)
 
 
 @step
@@ -171,7 +175,7 @@ def recall_link(dynamics: Dynamics, history: History, t: int) -> None:
     link = numbers_at(dynamics.d, history.links, t * n * (n + 1))
     for j in range(n):
         dynamics.d[j], dynamics.U[j, j] = link[n * n + j], like(dynamics.d, 1.0)
-        for i in range(n):
-            dynamics.Ft[j, i] = link[j * n + i]
-        for i in range(j + 1, n):
-            dynamics.U[j, i] = noise[(n - 1 - j) * n + i - j - 1]
+        copy_run(dynamics.Ft, (j, 0), link, j * n, n)
+        if j < n - 1:
+            copy_run(dynamics.U, (j, j + 1), noise, (n - 1 - j) * n, n - 1 - j)
+        unroll(dynamics.d)

@@ -20,6 +20,7 @@ from .buffers import (
     Buffer,
     Size,
     Space,
+    along,
     block,
     columns,
     constructor,
@@ -28,6 +29,7 @@ from .buffers import (
     span,
     strip_of,
     strips,
+    unroll,
     vector,
 )
 from .constants import INFINITE
@@ -93,7 +95,7 @@ def row_end(v: Buffer) -> int:
 @step
 def copy_matrix(target: Buffer, source: Buffer, rows: int, width: int) -> None:
     for j in range(rows):
-        for i in range(0, width, span(target)):
+        for i in along(target, 0, width):
             strips(target)[j, i] = strips(source)[j, i]
 
 
@@ -108,11 +110,11 @@ def eliminate(U: Buffer, d: Buffer, start: int, stop: int, end: int) -> None:
         before = U[j, j]
         for k in range(start, j):
             weight = d[k] * U[k, j]
-            for i in range(strip_of(U, j), end, span(U)):
+            for i in along(U, j, end):
                 rows[j, i] -= weight * rows[k, i]
         d[j] = where(U[j, j] > before * (ROUNDING * (j - start)), U[j, j], 0.0)
         inverse = reciprocal(d[j])
-        for i in range(0, end, span(U)):
+        for i in along(U, 0, end):
             rows[j, i] = lead_with_one(rows[j, i] * inverse, j - i)
 
 
@@ -127,7 +129,7 @@ def factor(U: Buffer, d: Buffer, cov: Buffer) -> None:
 def dot(H: Buffer, k: int, v: Buffer) -> Number:
     """Row k of H times the first block of v."""
     result = strips(H)[k, 0] * strips(v)[0]
-    for i in range(span(v), len(v), span(v)):
+    for i in along(v, span(v), len(v)):
         result += strips(H)[k, i] * strips(v)[i]
     return total(result)
 
@@ -139,13 +141,14 @@ def project(f: Buffer, U: Buffer, H: Buffer, k: int, delicate: bool) -> None:
     for j in range(n):
         first = strip_of(U, j)
         seen = rows[j, first] * h[k, first]
-        for i in range(first + span(U), n, span(U)):
+        for i in along(U, first + span(U), n):
             seen += rows[j, i] * h[k, i]
         f[j] = total(seen)
+        unroll(f)
     if delicate:
         for j in range(n):
             size = like(rows, 0.0)
-            for i in range(strip_of(U, j), n, span(U)):
+            for i in along(U, j, n):
                 size += magnitude(rows[j, i] * h[k, i])
             f[j] = trim(f[j], CANCELLED * total(size))
 
@@ -158,9 +161,9 @@ def measurement_update(belief: Belief, H: Buffer, k: int, noise: Number, gains: 
     A row of zeros in H with noise 1 changes nothing, which is how one lane skips a reading.
     """
     d, f, rows, gain = belief.d, belief.row, strips(belief.U), strips(gains)
-    end, width = row_end(d), span(d)
+    end = row_end(d)
     project(f, belief.U, H, k, delicate)
-    for i in range(0, end, width):
+    for i in along(belief.d, 0, end):
         gain[k, i] = 0.0
     variance = noise
     inverse = reciprocal(variance)
@@ -170,51 +173,53 @@ def measurement_update(belief: Belief, H: Buffer, k: int, noise: Number, gains: 
         variance = before + weight * f[j]
         inverse = reciprocal(variance)
         d[j] *= where(variance > TINY, before * inverse, 1.0)
-        for i in range(strip_of(d, j), end, width):
+        for i in along(belief.d, j, end):
             old = rows[j, i]
             new = old - pull * gain[k, i]
             rows[j, i] = trim(new, CANCELLED * old) if delicate else new
             gain[k, i] += weight * old
-    for i in range(0, end, width):
+        unroll(d)
+    for i in along(belief.d, 0, end):
         gain[k, i] *= inverse
     return variance
 
 
 @step
 def correct_mean(mean: Buffer, gains: Buffer, k: int, innovation: Number) -> None:
-    for i in range(0, row_end(mean), span(mean)):
+    for i in along(mean, 0, row_end(mean)):
         strips(mean)[i] += innovation * strips(gains)[k, i]
 
 
 @step
 def predict_mean(belief: Belief, dynamics: Dynamics) -> None:
     mean, n = belief.mean, len(belief.mean)
-    for i in range(0, n, span(mean)):
+    for i in along(mean, 0, n):
         moved = strips(dynamics.offset)[i]
         for k in range(n):
             moved += mean[k] * strips(dynamics.Ft)[k, i]
         strips(belief.row)[i] = moved
-    for i in range(0, row_end(mean), span(mean)):
+    for i in along(mean, 0, row_end(mean)):
         strips(mean)[i] = strips(belief.row)[i] if i < n else like(strips(mean), 0.0)
 
 
 @step
 def time_update(belief: Belief, dynamics: Dynamics, delicate: bool) -> None:
     """Move the covariance one step on."""
-    n, p, width = len(belief.d), block(belief.d), span(belief.d)
+    n, p = len(belief.d), block(belief.d)
     sources, Ft, U = strips(belief.sources), strips(dynamics.Ft), belief.U
     for j in range(n):
         belief.weights[j], belief.weights[n + j] = belief.d[j], dynamics.d[j]
-        for i in range(0, n, width):
+        for i in along(belief.d, 0, n):
             moved = Ft[j, i]
             for k in range(j + 1, n):
                 moved += U[j, k] * Ft[k, i]
             sources[j, i], sources[n + j, i] = moved, strips(dynamics.U)[j, i]
-        for i in range(p, row_end(belief.d), width):
+        for i in along(belief.d, p, row_end(belief.d)):
             sources[j, i], sources[n + j, i] = lead_with_one(like(sources, 0.0), p + j - i), like(sources, 0.0)
+        unroll(U)
     if delicate:
         for j in range(n):
-            for i in range(0, n, width):
+            for i in along(belief.d, 0, n):
                 size = like(sources, 0.0)
                 for k in range(j, n):
                     size += magnitude(U[j, k] * Ft[k, i])
@@ -228,26 +233,33 @@ def triangularise(belief: Belief, sources: Buffer, weights: Buffer, dense: int, 
 
     `sources` has `dense` rows of any shape and then n upper triangular ones. It is overwritten.
     """
-    n, p, end, width = len(belief.d), block(belief.d), row_end(belief.d), span(belief.d)
+    n, p, end = len(belief.d), block(belief.d), row_end(belief.d)
     rows, U = strips(sources), strips(belief.U)
     for pivot in range(n * (columns(belief.d) // p)):
         j = pivot if pivot < n else pivot - n + p
-        first, count = strip_of(sources, j), dense + min(pivot + 1, n)
-        for i in range(first, end, width):
-            shared = (weights[0] * sources[0, j]) * rows[0, i]
-            for k in range(1, count):
-                shared += (weights[k] * sources[k, j]) * rows[k, i]
-            U[j, i] = shared
+        count = dense + min(pivot + 1, n)
+        for i in along(sources, j, end):
+            even, odd = (weights[0] * sources[0, j]) * rows[0, i], (weights[1] * sources[1, j]) * rows[1, i]
+            for k in range(2, count):  # two sums, since each addition waits for the one before
+                even, odd = odd, even + (weights[k] * sources[k, j]) * rows[k, i]
+                unroll(sources)
+            U[j, i] = even + odd
         belief.d[j] = belief.U[j, j]
         inverse = reciprocal(belief.d[j])
-        for i in range(first, end, width):
+        for i in along(sources, j, end):
             U[j, i] = lead_with_one(U[j, i] * inverse, j - i)
-        for k in range(count):
-            amount = sources[k, j]
-            for i in range(first, end, width):
-                old = rows[k, i]
-                new = old - amount * U[j, i]
-                rows[k, i] = trim(new, CANCELLED * old) if delicate else new
+        if delicate:
+            for k in range(count):
+                amount = sources[k, j]
+                for i in along(sources, j, end):
+                    rows[k, i] = trim(rows[k, i] - amount * U[j, i], CANCELLED * rows[k, i])
+        else:
+            for k in range(count):
+                amount = sources[k, j]
+                for i in along(sources, j, end):
+                    rows[k, i] -= amount * U[j, i]
+                unroll(sources)
+        unroll(sources)
 
 
 @step
@@ -265,7 +277,7 @@ def has_settled(belief: Belief, U: Buffer, d: Buffer, compare: bool) -> bool:
     for j in range(n if compare else 0):
         moved |= anywhere(magnitude(belief.d[j] - d[j]) > SETTLED * d[j])
     for j in range(0 if moved else n):
-        for i in range(strip_of(d, j), n, span(d)):
+        for i in along(d, j, n):
             change = strips(belief.U)[j, i] - strips(U)[j, i]
             moved |= anywhere(change * change * d[j] > SETTLED**2 * strips(d)[i])
     if not compare:

@@ -13,7 +13,9 @@ from .buffers import (
     Buffer,
     Size,
     Space,
+    along,
     block,
+    columns,
     cursor,
     gather,
     if_large,
@@ -22,6 +24,7 @@ from .buffers import (
     scatter,
     span,
     strips,
+    unroll,
     vector,
 )
 from .history import (
@@ -54,7 +57,16 @@ from .kalman import (
 from .lanes import anywhere, log, where
 from .large import quick_time_update, triangular_product
 from .likelihood import add_reading, new_score
-from .system import load_dynamics, load_matrix, load_prior, load_vector, new_sensors, separate_sensors, separate_values
+from .system import (
+    load_matrix,
+    load_prior,
+    load_process,
+    load_sensors,
+    load_vector,
+    new_sensors,
+    separate_sensors,
+    separate_values,
+)
 
 LEAST_KEPT = 1e-6  # a short-cut link serves while the smoothed variance is at least this share of the filtered one
 
@@ -103,7 +115,8 @@ def forward(
 
     `scores[job]` receives the sums of log variances and of squared standardised innovations, and their count,
     over the rows from `unscored` on. `innovations[row]`, unless it is empty, receives each sensor's innovation
-    and its variance. `out` (Estimates) and `history` (History, with `blocks` TWO) may be None.
+    and its variance. `out` (Estimates) and `history` (History, with `blocks` TWO) may be None, or have no rows:
+    where the size is not fixed, `blocks` may be an integer too, and one compiled kernel then does every kind of pass.
     The first `careful` steps take no short cut.
     """
     space.arena[0] = 0.0
@@ -119,7 +132,7 @@ def forward(
     varies = system.observation_var.shape[1] > 1 or system.observation_cov.shape[1] > 1
     timed, barred = readings.times.shape[0] > 0, readings.error_var.shape[0] > 0
     scaled, jumpy = readings.scales.shape[0] > 0, readings.jump_var.shape[0] > 0
-    record = 0
+    record, keeping = 0, columns(mean) > block(mean)
 
     for first in range(0, jobs.shape[0], len(space.lanes)):
         longest = choose_jobs(space, jobs, first, chosen, models)
@@ -150,7 +163,7 @@ def forward(
                 sensors.seen[k], sensors.value[k] = seen, where(seen > 0.0, value - sensors.offset[k], 0.0)
             unchanged = 0 if reload or rewire else unchanged + 1
             steady &= unchanged > 0
-            if history is not None and t > 0 and not steady:
+            if history is not None and keeping and t > 0 and not steady:
                 origin = record - 1
                 keep_factor(history, origin, belief)
 
@@ -158,14 +171,7 @@ def forward(
                 if t == 1 or system.transition_offset.shape[1] > 1:
                     load_vector(dynamics.offset, system.transition_offset, models, t - 1)
                 if reload:
-                    load_dynamics(dynamics, system, models, t - 1, dt, t == 1 or scaled or jumpy)
-                    if scaled:
-                        for j in range(n):
-                            for i in range(0, n, span(mean)):
-                                strips(dynamics.Q)[j, i] *= gather(mean, readings.scales, rows, 0)
-                    if jumpy:
-                        for j in range(n):
-                            dynamics.Q[j, j] += gather(mean, readings.jump_var, rows, j)
+                    load_process(dynamics, system, readings, models, rows, t, dt, t == 1)
                     factored = False
                 predict_mean(belief, dynamics)
                 if not steady:
@@ -179,14 +185,7 @@ def forward(
                         time_update(belief, dynamics, diffuse)
 
             if rewire:
-                if t == 0 or turns:
-                    load_matrix(sensors.H, n, system.observation, models, t)
-                load_vector(sensors.variance, system.observation_var, models, t)
-                scale = gather(mean, readings.scales, rows, 1) if scaled else like(mean, 1.0)
-                for k in range(m):
-                    sensors.variance[k] *= scale
-                    if barred:
-                        sensors.variance[k] += gather(mean, readings.error_var, rows, k)
+                scale = load_sensors(sensors, n, system, readings, models, rows, t, t == 0)
                 separate_sensors(sensors, n, system, models, t, scale)
                 exact = False
                 for k in range(m):
@@ -210,12 +209,12 @@ def forward(
             if diffuse:
                 diffuse, unchanged = is_diffuse(belief.d), 0
 
-            if out is not None:
+            if out is not None and out.mean.shape[0] > 0:
                 if not steady:
                     multiply_out(spread, belief.U, belief.d, sensors.H, diffuse)
                 find_rows(space, jobs, chosen, t, 3, out_rows, out.mean.shape[0] - 1)
                 write_estimate(out, out_rows, mean, spread, sensors.H, sensors.offset)
-            if history is not None:
+            if history is not None and keeping:
                 keep_vector(history.means, record, mean, 0)
                 if t > 0:
                     if not steady:
@@ -226,7 +225,7 @@ def forward(
             if not steady and unchanged % 16 >= 14:
                 steady = has_settled(belief, last_U, last_d, unchanged % 16 == 15)
 
-        if history is not None:
+        if history is not None and keeping:
             keep_factor(history, record - 1, belief)
         scatter(scores, chosen, 0, score.logs + log(score.product))
         scatter(scores, chosen, 1, score.squares)
@@ -234,15 +233,17 @@ def forward(
 
 
 @step
-def _compose(product: Buffer, A: Buffer, B: Buffer, n: int, large: Any) -> None:
+def _compose(product: Buffer, A: Buffer, B: Buffer, large: Any) -> None:
     """Multiply two unit upper triangular matrices."""
+    n = len(A)
     if large is None:
         for j in range(n):
-            for i in range(0, n, span(A)):
+            for i in along(A, 0, n):
                 entry = strips(B)[j, i]
                 for k in range(j + 1, n):
                     entry += A[j, k] * strips(B)[k, i]
                 strips(product)[j, i] = entry
+            unroll(A)
     if large is not None:
         triangular_product(product, A, B, n)
 
@@ -250,7 +251,7 @@ def _compose(product: Buffer, A: Buffer, B: Buffer, n: int, large: Any) -> None:
 @step
 def _add_whitened(mean: Buffer, U: Buffer, z: Buffer) -> None:
     """mean += U' z."""
-    for i in range(0, len(z), span(z)):
+    for i in along(z, 0, len(z)):
         moved = z[0] * strips(U)[0, i]
         for j in range(1, min(len(z), i + span(z))):
             moved += z[j] * strips(U)[j, i]
@@ -310,7 +311,7 @@ def backward(space: Space, system: Any, jobs: np.ndarray, history: Any, out: Any
             recall_vector(mean, history.means, start + t)
             _add_whitened(mean, U, z.mean)
             if not steady:
-                _compose(work, z.U, U, n, if_large(d))
+                _compose(work, z.U, U, if_large(d))
                 multiply_out(spread, work, z.d, H, diffuse)
                 if unchanged % 16 >= 14:
                     steady = has_settled(z, last_U, last_d, unchanged % 16 == 15)

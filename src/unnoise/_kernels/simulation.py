@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from .buffers import ONE, Buffer, Space, cursor, span, strips, vector
+from .buffers import ONE, Buffer, Space, along, cursor, strips, vector
 from .jit import kernel, step
 from .kalman import dot, factor, new_belief, new_dynamics, predict_mean
-from .system import load_dynamics, load_matrix, load_prior, load_vector, new_sensors, separate_sensors
+from .system import load_dynamics, load_prior, load_sensors, load_vector, new_sensors, separate_sensors
 
 
 @step
@@ -15,7 +15,7 @@ def add_noise(v: Buffer, U: Buffer, d: Buffer, normal: np.ndarray, t: int) -> No
     """Add a draw with covariance U' diag(d) U, made from row t of standard normal numbers."""
     for j in range(len(v)):
         z = np.sqrt(d[j]) * normal[t, j]
-        for i in range(0, len(v), span(v)):
+        for i in along(v, 0, len(v)):
             strips(v)[i] += z * strips(U)[j, i]
 
 
@@ -24,7 +24,7 @@ def simulate(space: Space, system: Any, readings: Any, states: np.ndarray, signa
     """`states` and `y` come in as standard normal numbers. Of `readings` only times and error bars are used."""
     space.arena[0] = 0.0
     belief, dynamics, sensors, models = new_belief(space, ONE), new_dynamics(space), new_sensors(space), cursor(space)
-    noise = vector(space, space.m, ONE)
+    noise, rows = vector(space, space.m, ONE), cursor(space)
     n, m, dt = len(belief.d), len(noise), readings.gap
     models[0] = 0
     moves = system.transition.shape[1] > 1 or system.process_cov.shape[1] > 1 or readings.times.shape[0] > 0
@@ -40,13 +40,11 @@ def simulate(space: Space, system: Any, readings: Any, states: np.ndarray, signa
             load_vector(dynamics.offset, system.transition_offset, models, t - 1)
             predict_mean(belief, dynamics)
             add_noise(belief.mean, dynamics.U, dynamics.d, states, t)
-        load_matrix(sensors.H, n, system.observation, models, t)
+        rows[0] = t
+        load_sensors(sensors, n, system, readings, models, rows, t, t == 0)
         load_vector(sensors.offset, system.observation_offset, models, t)
-        load_vector(sensors.variance, system.observation_var, models, t)
         for k in range(m):
             sensors.seen[k], sensors.mixing[k, k], noise[k] = 1.0, 1.0, 0.0
-            if readings.error_var.shape[0] > 0:
-                sensors.variance[k] += readings.error_var[t, k]
         separate_sensors(sensors, n, system, models, t, 1.0)
         add_noise(noise, sensors.mixing, sensors.noise, y, t)
         for j in range(n):

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .buffers import ONE, Buffer, Space, constructor, gather, like, matrix, span, strips, vector
+from .buffers import ONE, Buffer, Space, along, constructor, gather, like, matrix, strips, vector
 from .constants import CHAIN
 from .jit import routine, step
 from .kalman import Belief, Dynamics, eliminate, factor
@@ -81,6 +81,21 @@ def load_dynamics(dynamics: Dynamics, system: Any, models: Any, t: int, dt: Numb
         discretise(dynamics.Ft, dynamics.Q, system.blocks, system.rates, models, dt)
 
 
+@step
+def load_process(
+    dynamics: Dynamics, system: Any, readings: Any, models: Any, rows: Any, t: int, dt: Number, fresh: bool
+) -> None:
+    """Load the F and Q that lead to row t, with that row's own scale and jump."""
+    Q, scaled, jumpy = dynamics.Q, readings.scales.shape[0] > 0, readings.jump_var.shape[0] > 0
+    load_dynamics(dynamics, system, models, t - 1, dt, fresh or scaled or jumpy)
+    for j in range(len(Q)):
+        if scaled:
+            for i in along(Q, 0, len(Q)):
+                strips(Q)[j, i] *= gather(Q, readings.scales, rows, 0)
+        if jumpy:
+            Q[j, j] += gather(Q, readings.jump_var, rows, j)
+
+
 class Sensors(NamedTuple):
     """One row of readings. `rows`, `noise` and `value` describe independent sensors that say the same."""
 
@@ -110,6 +125,23 @@ def new_sensors(space: Space) -> Sensors:
 
 
 @step
+def load_sensors(
+    sensors: Sensors, n: int, system: Any, readings: Any, models: Any, rows: Any, t: int, fresh: bool
+) -> Number:
+    """Load `H` and `variance` for row t, with that row's own scale and error bars. Returns the scale."""
+    variance = sensors.variance
+    if fresh or system.observation.shape[1] > 1:
+        load_matrix(sensors.H, n, system.observation, models, t)
+    load_vector(variance, system.observation_var, models, t)
+    scale = gather(variance, readings.scales, rows, 1) if readings.scales.shape[0] > 0 else like(variance, 1.0)
+    for k in range(len(variance)):
+        variance[k] *= scale
+        if readings.error_var.shape[0] > 0:
+            variance[k] += gather(variance, readings.error_var, rows, k)
+    return scale
+
+
+@step
 def separate_sensors(sensors: Sensors, n: int, system: Any, models: Any, t: int, scale: Number) -> None:
     """Fill `rows` and `noise` from `H`, `variance` and `seen`, undoing any correlation between sensors.
 
@@ -118,7 +150,7 @@ def separate_sensors(sensors: Sensors, n: int, system: Any, models: Any, t: int,
     m, seen, rows, U = len(sensors.seen), sensors.seen, strips(sensors.rows), sensors.mixing
     for k in range(m):
         sensors.noise[k] = where(seen[k] > 0.0, sensors.variance[k], 1.0)
-        for i in range(0, n, span(seen)):
+        for i in along(seen, 0, n):
             rows[k, i] = seen[k] * strips(sensors.H)[k, i]
     if m > 1 and system.observation_cov.shape[2] > 0:
         load_matrix(U, m, system.observation_cov, models, t)
@@ -129,7 +161,7 @@ def separate_sensors(sensors: Sensors, n: int, system: Any, models: Any, t: int,
         eliminate(U, sensors.noise, 0, m, m)
         for k in range(m):
             for j in range(k):
-                for i in range(0, n, span(seen)):
+                for i in along(seen, 0, n):
                     rows[k, i] = trim(rows[k, i] - U[j, k] * rows[j, i], 1e-15 * rows[k, i])
 
 

@@ -40,7 +40,8 @@ class Diagnostics:
         size = f"They are of the right size ({self.size:.2f} times what the model expects)."
         if not self.right_size:
             bands = "narrow" if self.size > 1 else "wide"
-            size = f"They are not of the right size ({self.size:.2f} times what the model expects), so the bands may be too {bands}."
+            size = f"They are not of the right size ({self.size:.2f} times what the model expects), "
+            size += f"so the bands may be too {bands}."
         wild = self.beyond_4_sd > 1 + 3e-4 * self.count
         return [
             white,

@@ -21,7 +21,7 @@ _fixed_sizes: ContextVar[bool] = ContextVar("fixed_sizes", default=True)
 
 @contextmanager
 def any_size(active: bool = True) -> Iterator[None]:
-    """Use the kernels that serve every size: slower to run, but a search over small models compiles them once."""
+    """Use one pair of kernels, on lanes, for every size and pass: slower to run, but a search compiles them once."""
     token = _fixed_sizes.set(not active)
     try:
         yield
@@ -33,11 +33,15 @@ def space_for(system: System, width: int = 1) -> Space:
     return new_space(system.n_states, system.n_sensors, width, _fixed_sizes.get())
 
 
-def readings_of(series: Series, scales: np.ndarray | None = None, jump_var: np.ndarray | None = None) -> Readings:
-    timeline = series.timeline
-    times = read_only(timeline.uneven, 1)
+def readings_of(series: Series) -> Readings:
+    extras = map(read_only, (series.error_var, series.scales, series.jump_var))
+    return Readings(read_only(series.y), read_only(series.timeline.uneven, 1), series.timeline.gap, *extras)
+
+
+def joined(parts: list[Readings]) -> Readings:
+    """Series that use the same arrays, end to end."""
     return Readings(
-        read_only(series.y), times, timeline.gap, read_only(series.error_var), read_only(scales), read_only(jump_var)
+        *(one[0] if isinstance(one[0], float) else read_only(np.concatenate(one)) for one in zip(*parts, strict=True))
     )
 
 
@@ -51,13 +55,28 @@ def loglik_of(scores: np.ndarray) -> np.ndarray:
     return np.asarray(-0.5 * (scores[..., 0] + scores[..., 1] + scores[..., 2] * math.log(2 * math.pi)))
 
 
+def _forward(
+    space: Space,
+    system: System,
+    readings: Readings,
+    jobs: np.ndarray,
+    *,
+    unscored: int = 0,
+    careful: int = 0,
+    innovations: np.ndarray = _NO_INNOVATIONS,
+    out: Estimates | None = None,
+    history: History | None = None,
+) -> np.ndarray:
+    scores, blocks = np.empty((len(jobs), 3)), ONE if history is None else TWO
+    if isinstance(space.n, int):  # one set of argument types, and so one compilation, for every kind of pass
+        blocks, out, history = len(blocks), out or _NO_ESTIMATES, history or _NO_HISTORY  # type: ignore[assignment]
+    linear.forward(space, blocks, system, readings, jobs, unscored, careful, scores, innovations, out, history)
+    return scores
+
+
 def score(system: System, readings: Readings, jobs: np.ndarray, unscored: int = 0, width: int = WIDTH) -> np.ndarray:
     """For each job: the sum of log variances, the sum of squared standardised innovations, and their count."""
-    scores = np.empty((len(jobs), 3))
-    linear.forward(
-        space_for(system, width), ONE, system, readings, jobs, unscored, 0, scores, _NO_INNOVATIONS, None, None
-    )
-    return scores
+    return _forward(space_for(system, width), system, readings, jobs, unscored=unscored)
 
 
 def innovations(
@@ -68,9 +87,7 @@ def innovations(
     Correlated sensors are taken in turn, each given those before it.
     """
     found = np.empty((_rows(jobs) + 1, system.n_sensors, 2))
-    linear.forward(
-        space_for(system, width), ONE, system, readings, jobs, 0, 0, np.empty((len(jobs), 3)), found, None, None
-    )
+    _forward(space_for(system, width), system, readings, jobs, innovations=found)
     variance = found[:-1, :, 1]
     return found[:-1, :, 0], np.where(variance > INFINITE, np.inf, variance)
 
@@ -79,36 +96,59 @@ def _rows(jobs: np.ndarray) -> int:
     return int((jobs[:, 2] + jobs[:, 3]).max())
 
 
+def _arrays(rows: int, *shapes: tuple[int, ...]) -> list[np.ndarray]:
+    """Empty arrays. Those of middling size are cut from one block, since fresh pages cost as much as filtering does:
+    the allocator reuses one block from call to call, and NumPy asks for huge pages from 4 MB on.
+    """
+    sizes = [rows * math.prod(shape) for shape in shapes]
+    if not 1 << 13 < sum(sizes) < 1 << 24:
+        return [np.empty((rows, *shape)) for shape in shapes]
+    parts = np.split(np.empty(sum(sizes)), np.cumsum(sizes[:-1]))
+    return [part.reshape(rows, *shape) for part, shape in zip(parts, shapes, strict=True)]
+
+
 def new_estimates(rows: int, n: int, m: int) -> Estimates:
-    return Estimates(
-        np.empty((rows + 1, n)), np.empty((rows + 1, n, n)), np.empty((rows + 1, m)), np.empty((rows + 1, m))
-    )
+    return Estimates(*_arrays(rows + 1, (n,), (n, n), (m,), (m,)))
 
 
-def new_history(out: Estimates) -> History:
-    """History for one series on one lane, kept as far as possible in the arrays that the smoother then fills."""
+def new_history(out: Estimates, steps: int = 0, width: int = 1) -> History:
+    """History for `steps` steps on lanes; or for one series, kept partly in the arrays that the smoother then fills."""
     rows, n = out.mean.shape
-    return History(out.mean, out.cov, np.empty((rows, n + 1, n)), np.empty((rows, n)), np.empty(rows, np.int64))
+    if width == 1:
+        links, shifts, origins = _arrays(rows, (n + 1, n), (n,), ())
+        return History(out.mean, out.cov, links, shifts, origins.view(np.int64))
+    return History(*_arrays(steps * width, (n,), (n, n), (n + 1, n), (n,)), np.empty(steps, np.int64))
+
+
+_NO_ESTIMATES = Estimates(*_arrays(0, (0,), (0, 0), (0,), (0,)))
+_NO_HISTORY = new_history(_NO_ESTIMATES)
 
 
 def run_filter(system: System, readings: Readings) -> tuple[Estimates, float]:
     """Filter one series. The estimates have a spare last row."""
-    out, scores = new_estimates(len(readings.y), system.n_states, system.n_sensors), np.empty((1, 3))
-    linear.forward(space_for(system), ONE, system, readings, whole(readings), 0, 0, scores, _NO_INNOVATIONS, out, None)
-    return out, float(loglik_of(scores[0]))
+    out = new_estimates(len(readings.y), system.n_states, system.n_sensors)
+    space = space_for(system, 1 if _fixed_sizes.get() else WIDTH)
+    return out, float(loglik_of(_forward(space, system, readings, whole(readings), out=out)[0]))
+
+
+def smooth_jobs(
+    system: System, readings: Readings, jobs: np.ndarray, width: int = WIDTH
+) -> tuple[Estimates, np.ndarray]:
+    """Smooth up to `width` jobs at once. Returns their estimates, with a spare last row, and their scores."""
+    out, space = new_estimates(_rows(jobs), system.n_states, system.n_sensors), space_for(system, width)
+    history, careful = new_history(out, int(jobs[:, 2].max()), width), system.n_states // 2
+    while True:
+        scores = _forward(space, system, readings, jobs, careful=careful, history=history)
+        failed = linear.backward(space, system, jobs, history, out)
+        if not failed:
+            return out, scores
+        careful = 2 * max(failed, careful)
 
 
 def run_smoother(system: System, readings: Readings) -> tuple[Estimates, float]:
     """Smooth one series. The estimates have a spare last row."""
-    out, scores = new_estimates(len(readings.y), system.n_states, system.n_sensors), np.empty((1, 3))
-    space, jobs, history = space_for(system), whole(readings), new_history(out)
-    careful = system.n_states // 2
-    while True:
-        linear.forward(space, TWO, system, readings, jobs, 0, careful, scores, _NO_INNOVATIONS, None, history)
-        failed = linear.backward(space, system, jobs, history, out)
-        if not failed:
-            return out, float(loglik_of(scores[0]))
-        careful = 2 * max(failed, careful)
+    out, scores = smooth_jobs(system, readings, whole(readings), 1 if _fixed_sizes.get() else WIDTH)
+    return out, float(loglik_of(scores[0]))
 
 
 def run_simulation(

@@ -119,8 +119,10 @@ def require_enough(model: LinearModel, informative: float) -> None:
         )
 
 
-def fit_linear_model(model: LinearModel, pool: list[Series], gain: float = GAIN) -> Fit:
-    """Fit one set of values to all the series in `pool`."""
+def fit_linear_model(
+    model: LinearModel, pool: list[Series], gain: float = GAIN, tries: int | None = None, start: Fit | None = None
+) -> Fit:
+    """Fit one set of values to all the series in `pool`. Values that `start` has learnt replace the first guesses."""
     longest = max(pool, key=lambda series: len(series.y))
     model.require_sensors(longest)
     model = model.settled(longest)
@@ -136,9 +138,11 @@ def fit_linear_model(model: LinearModel, pool: list[Series], gain: float = GAIN)
     def residuals(fitted: LinearModel) -> np.ndarray:
         return np.vstack([standardised(fitted, series, readings) for series, readings in data])
 
-    coordinates = Coordinates.of(model.unknowns(longest))
+    earlier = start.raw if start else {}
+    unknowns = [u._replace(start=earlier.get(u.name, u.start)) for u in model.unknowns(longest)]
+    coordinates = Coordinates.of([u._replace(start=max(u.start, u.scale)) if u.kind == "sd" else u for u in unknowns])
     if model.free:
-        optimum, informative = find_maximum(scorer, coordinates, gain)
+        optimum, informative = find_maximum(scorer, coordinates, gain, 1 if start else tries)
         require_enough(model, informative[0])
         return as_fit(model, coordinates, optimum, residuals)
     sums = sum(engine.score(model.system(series), readings, engine.whole(readings)) for series, readings in data)

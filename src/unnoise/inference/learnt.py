@@ -21,12 +21,13 @@ class Fit:
     params: dict[str, float]
     loglik: float
     converged: bool
+    raw: dict[str, float] = field(kw_only=True, default_factory=dict)  # as the optimiser had them, to start from again
     find_errors: Callable[[], dict[str, float]] = field(kw_only=True)
     find_residuals: Callable[[], np.ndarray] = field(kw_only=True)
 
     @cached_property
     def standard_errors(self) -> dict[str, float]:
-        """From the curvature of the likelihood. NaN for a noise level at zero; inf for what the data do not pin down."""
+        """From the curvature of the likelihood. NaN for a noise level at zero; inf for what the data leave open."""
         return self.find_errors()
 
     @cached_property
@@ -103,6 +104,7 @@ def as_fit(
         model.named(values),
         float(optimum.loglik[problem]),
         bool(optimum.converged[problem]),
+        raw=dict(zip(model.free, values.tolist(), strict=True)),
         find_errors=lambda: standard_errors(model, coordinates, optimum, problem) if len(values) else {},
         find_residuals=lambda: residuals(fitted),
     )

@@ -134,7 +134,8 @@ def maximise(
         move = (axes @ newton[:, :, None])[:, :, 0] * size * h
         promise = (along * newton).sum(axis=1)
         loglik[active], curvature[active] = level, bend / (h[:, :, None] * h[:, None])
-        spacing[active] = np.minimum(h * np.where(inside[:, None], np.minimum(_SPACING * size, 100.0), 0.1), widest)
+        change = np.where(inside[:, None], np.minimum(_SPACING * size, 100.0), 0.1)
+        spacing[active] = np.minimum(np.maximum(h * change, 1e-13), widest)
         sound = inside & (own.max(axis=1) < 100 * _SPACING**2)  # the differences were narrow enough to trust
 
         move = np.minimum(

@@ -7,7 +7,7 @@ In all of them y is (rows,) or (rows, sensors) with NaN for missing entries, and
 state at the first row, before that row is seen. `times` are numbers or dates, in any order, repeats allowed.
 `error_sd` holds known error bars, whose squares add to the measurement noise. `inputs` holds known inputs,
 one row for each reading. A fit may stand in for its model. Several series at once make a fleet: an array
-(series, rows, sensors), a list or dict of series, or a long table with `by=`.
+(series, rows, sensors), a list or dict of series, or a long table with `by=`; `threads` and `device` say where it runs.
 """
 
 from importlib import import_module
@@ -42,14 +42,23 @@ def _serving(verb: str, model: Model, method: Any) -> Any:
     return function
 
 
+def _require_known(model: Model, method: Any) -> None:
+    if not getattr(method, "learns", False):  # such a method learns the free values as it filters
+        model.require_known()
+
+
 def _run(verb: str, model: Any, y: Any, times: Any, method: Any, error_sd: Any, inputs: Any, **fleet: Any) -> Any:
     model = as_model(model)
     if is_fleet(y) or fleet["by"] is not None:
         run = getattr(import_module("unnoise.inference.fleet"), verb)
         return run(model, y, times=times, method=method, error_sd=error_sd, inputs=inputs, **fleet)
+    if fleet["device"] != "cpu":
+        raise ValueError(
+            f"device={fleet['device']!r} is for fleets; give y as (series, rows, sensors), or leave it out"
+        )
     series = prepare(y, times, error_sd, inputs)
     if verb != "fit":
-        model.require_known()
+        _require_known(model, method)
     return _serving(verb, model, method)(model, series, method)
 
 
@@ -62,9 +71,11 @@ def filter(
     error_sd: Any = None,
     inputs: Any = None,
     by: Any = None,
+    threads: int | None = None,
+    device: str = "cpu",
 ) -> Any:
     """Estimate p(x[t] | y[0], ..., y[t]) for each t."""
-    return _run("filter", model, y, times, method, error_sd, inputs, by=by)
+    return _run("filter", model, y, times, method, error_sd, inputs, by=by, threads=threads, device=device)
 
 
 def smooth(
@@ -76,9 +87,11 @@ def smooth(
     error_sd: Any = None,
     inputs: Any = None,
     by: Any = None,
+    threads: int | None = None,
+    device: str = "cpu",
 ) -> Any:
     """Estimate p(x[t] | all of y) for each t."""
-    return _run("smooth", model, y, times, method, error_sd, inputs, by=by)
+    return _run("smooth", model, y, times, method, error_sd, inputs, by=by, threads=threads, device=device)
 
 
 def loglik(
@@ -90,12 +103,14 @@ def loglik(
     error_sd: Any = None,
     inputs: Any = None,
     by: Any = None,
+    threads: int | None = None,
+    device: str = "cpu",
 ) -> Any:
     """The log-likelihood, in constant memory.
 
     As in KFAS, a reading that meets a diffuse state adds -log(F_inf) / 2 and no constant.
     """
-    return _run("loglik", model, y, times, method, error_sd, inputs, by=by)
+    return _run("loglik", model, y, times, method, error_sd, inputs, by=by, threads=threads, device=device)
 
 
 def fit(
@@ -107,9 +122,12 @@ def fit(
     error_sd: Any = None,
     inputs: Any = None,
     by: Any = None,
+    shared: bool = True,
+    threads: int | None = None,
+    device: str = "cpu",
 ) -> Any:
-    """Learn whatever is free in the model by maximum likelihood. Several series are pooled."""
-    return _run("fit", model, y, times, method, error_sd, inputs, by=by)
+    """Learn whatever is free in the model by maximum likelihood. Several series are pooled, if `shared`."""
+    return _run("fit", model, y, times, method, error_sd, inputs, by=by, shared=shared, threads=threads, device=device)
 
 
 def forecast(
@@ -125,6 +143,7 @@ def forecast(
     future_inputs: Any = None,
     regressors: Any = None,
     by: Any = None,
+    threads: int | None = None,
 ) -> Any:
     """Predict `steps` more rows at the usual gap, or the rows `at` given times.
 
@@ -138,8 +157,9 @@ def forecast(
         model = model.with_regressors(regressors)
     if is_fleet(y) or by is not None:
         run = import_module("unnoise.inference.fleet").forecast
-        return run(model, y, steps, at=at, times=times, method=method, error_sd=error_sd, inputs=inputs, by=by)
-    model.require_known()
+        known = {"times": times, "error_sd": error_sd, "inputs": inputs, "future_inputs": future_inputs}
+        return run(model, y, steps, at=at, method=method, by=by, threads=threads, **known)
+    _require_known(model, method)
     return _serving("forecast", model, method)(
         model, extend(prepare(y, times, error_sd, inputs), steps, at, future_inputs), method
     )

@@ -126,6 +126,27 @@ class Seasonal(Component):
 
 
 @dataclass(frozen=True, eq=False)
+class Cycle(Component):
+    """An oscillation that dies away and is driven anew. The settings are its period, its memory and its sd."""
+
+    def state_names(self, timeline: Timeline) -> list[str]:
+        return ["cycle_cos", "cycle_sin"]
+
+    def block(self, series: Series, values: np.ndarray) -> Block:
+        period, memory, variance = values[:, :1], values[:, 1:2], values[:, 2:] ** 2
+        rates = np.stack([2 * variance / memory, 1 / memory, 2 * np.pi / period], axis=1).repeat(2, axis=2)
+        return Block(np.eye(1, 2), variance[:, :, None] * np.eye(2), ((ROTATION, 0, 2),), rates)
+
+    def unknown(self, index: int, name: str, free: Free, timeline: Timeline, change: float) -> Unknown:
+        if index == 2:
+            return unknown_sd(name, free, change, timeline.size**-0.5)
+        period = self.settings[0][1]
+        return Unknown(
+            name, "positive", free.start or (period.start if isinstance(period, Free) else period) or 10 * timeline.step
+        )
+
+
+@dataclass(frozen=True, eq=False)
 class Autoregression(Component):
     """The settings are the coefficients, then the sd of the shock in each `step` of time.
 

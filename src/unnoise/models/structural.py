@@ -17,7 +17,7 @@ import numpy as np
 
 from unnoise._kernels.constants import DIFFUSE
 from unnoise.models.base import LinearModel
-from unnoise.models.components import Autoregression, Component, Motion, Regression, Seasonal
+from unnoise.models.components import Autoregression, Component, Cycle, Motion, Regression, Seasonal
 from unnoise.models.parameters import Free, Unknown, Value, checked_count, checked_sd, unknown_sd
 from unnoise.models.system import System, require_size
 from unnoise.series import Series, as_floats, as_table, checked_inputs, typical_change
@@ -257,6 +257,17 @@ def seasonal(
         f"season of {datetime.timedelta(seconds=round(length)) if duration and length > 60 else format(length, '.6g')}"
     )
     return _model(Seasonal(title, _sds(seasonal_sd=seasonal_sd), length, duration, harmonics), noise_sd)
+
+
+def cycle(period: Sd = None, memory: Sd = None, cycle_sd: Sd = None, noise_sd: Noise = None) -> Structural:
+    """An oscillation around zero with standard deviation `cycle_sd`, which forgets its phase over a time `memory`.
+
+    Unlike a season's, its period can be learnt: give `Free(start)` with a guess.
+    """
+    for name, value in (("period", period), ("memory", memory)):
+        if not (value is None or isinstance(value, Free) or 0 < value < np.inf):
+            raise ValueError(f"{name} is {value}; give a length of time above 0, or Free()")
+    return _model(Cycle("cycle", _sds(period=period, memory=memory, cycle_sd=cycle_sd)), noise_sd)
 
 
 def autoregressive(

@@ -1,0 +1,168 @@
+"""Finding the wild readings and the jumps of a series, and turning them into an ordinary linear problem."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from unnoise._kernels import robust
+from unnoise._kernels.constants import CHAIN
+from unnoise._kernels.history import Estimates
+from unnoise._kernels.lanes import WIDTH
+from unnoise.inference import engine
+from unnoise.models.system import Readings, System
+from unnoise.series import Series
+
+# The least and greatest chances of a row being wild, a jump, or a restart. Between them the data decide.
+_RAREST = np.array([2e-3, 2e-5, 1e-5])
+_COMMONEST = np.array([0.1, 0.01, 0.005])
+_OPENING = 3  # fewer readings than this before the first jump are wild, not a level of their own
+
+
+class Events(NamedTuple):
+    """What happened in a series, in time order."""
+
+    wild: np.ndarray  # like y
+    rows: np.ndarray  # of the jumps
+    restarts: np.ndarray  # for each jump: 1 if the rates of change jumped too, otherwise 0
+    squares: np.ndarray  # (jumps, sensors): squared sizes
+
+    @classmethod
+    def without_jumps(cls, wild: np.ndarray) -> "Events":
+        return cls(wild, np.empty(0, np.int64), np.empty(0, np.int64), np.empty((0, wild.shape[1])))
+
+    def differences(self, other: "Events") -> int:
+        return int(np.count_nonzero(self.wild != other.wild)) + len(np.setxor1d(self.rows, other.rows))
+
+    def prices(self) -> np.ndarray:
+        """Minus the log chance of each kind of event. One event alone does not make its kind any likelier."""
+        counts = np.array([self.wild.any(axis=1).sum(), len(self.rows) - self.restarts.sum(), self.restarts.sum()])
+        return np.asarray(-np.log(np.clip((counts - 1) / len(self.wild), _RAREST, _COMMONEST)))
+
+
+def suspects(y: np.ndarray) -> np.ndarray:
+    """Readings far outside their neighbours, found with no model, so that a first fit is not thrown by them."""
+    found = np.zeros(y.shape, bool)
+    for k, column in enumerate(y.T):
+        rows = np.flatnonzero(column == column)
+        if len(rows) < 9:
+            continue
+        values = column[rows]
+        steps = np.abs(np.diff(values))
+        windows = np.sort(sliding_window_view(values, 9), axis=1)
+        nearby = np.sort(sliding_window_view(np.pad(steps, 8, "reflect"), 16), axis=1)[:, 9]
+        spread = np.maximum(nearby, np.quantile(steps[steps > 0], 0.4) if steps.any() else 0.0)
+        low, high = (np.pad(windows[:, rank], 4, "edge") for rank in (2, 6))
+        found[rows, k] = np.maximum(low - values, values - high) > 8 * spread
+    return found
+
+
+def jump_shapes(system: System, step: float) -> np.ndarray:
+    """(2, sensors, states): the variance that a jump, and a restart, of size 1 in a sensor gives each state."""
+    n, m = system.n_states, system.n_sensors
+    H, shapes = system.observation[0].reshape(-1, m, n), np.zeros((2, m, n))
+    seen = np.sqrt((H * H).mean(axis=0))
+    for k in range(m):
+        levels = [(first, size) for kind, first, size in system.blocks if kind == CHAIN and np.all(H[:, k, first] == 1)]
+        if levels:
+            first, size = levels[0]
+            shapes[0, k, first], shapes[1, k, first : first + size] = 1.0, step ** (-2.0 * np.arange(size))
+            continue
+        effect, later = seen[k], H[0, k]
+        shapes[0, k, effect > 0] = effect[effect > 0] ** -2.0
+        for _ in range(min(n, 3)):
+            later = system.transition[0, 0].reshape(n, n) @ later
+            effect = np.where(effect > 0, effect, np.abs(later))
+        shapes[1, k, effect > 0] = effect[effect > 0] ** -2.0
+    return shapes
+
+
+class Search:
+    """The search over one series. It can be fed in pieces: `stories` is all that it carries between them."""
+
+    def __init__(self, system: System, step: float, prices: np.ndarray | None = None) -> None:
+        n, m = system.n_states, system.n_sensors
+        self.system, self.shapes = system, jump_shapes(system, step)
+        self.prices = -np.log(_RAREST) if prices is None else prices
+        cost = np.where(np.arange(WIDTH) == 0, 0.0, np.inf)
+        self.stories = robust.Stories(
+            np.zeros((WIDTH, n * (n + 2))),
+            cost,
+            np.full(WIDTH, -1),
+            np.full((WIDTH, m), np.nan),
+            np.array([0.0, 0.0, 0.0, 1.0]),
+        )
+        errors, variances, used, wild = np.zeros((4, WIDTH, m))
+        picks = np.zeros((WIDTH, 3), np.int64)
+        self._choices = robust.Choices(errors, variances, np.zeros((WIDTH, 4)), picks, used, np.zeros((WIDTH, n)), wild)
+        self._space = engine.space_for(system, WIDTH)
+
+    def _run(
+        self, readings: Readings, doubted: np.ndarray, room: int, out: Estimates | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        m = self.system.n_sensors
+        events, verdicts = np.empty((room, 3 + m)), np.empty((0 if out is None else len(readings.y), 1 + m))
+        arrays = (self.prices, self.shapes, doubted, self.stories, self._choices, events, out, verdicts)
+        robust.search(self._space, self.system, readings, *arrays)
+        return events, verdicts
+
+    def filter(self, readings: Readings) -> tuple[Estimates, np.ndarray, np.ndarray]:
+        """What is believed at each row, from that row and those before: estimates, wild readings, and events."""
+        out = engine.new_estimates(len(readings.y), self.system.n_states, self.system.n_sensors)
+        verdicts = self._run(readings, np.empty((0, 0), bool), 0, out)[1]
+        return out, verdicts[:, 1:] == 0, verdicts[:, 0] >= robust.JUMP
+
+    def events(self, readings: Readings, doubted: np.ndarray) -> Events:
+        """The likeliest story of a whole series."""
+        records = self._run(readings, doubted, WIDTH * len(readings.y), None)[0]
+        chain, index = [], int(self.stories.last_event[self.stories.cost.argmin()])
+        while index >= 0:
+            chain.append(index)
+            index = int(records[index, 0])
+        records = records[chain[::-1]]
+        rows, kinds, wild = (
+            records[:, 1].astype(np.int64),
+            records[:, 2].astype(np.int64),
+            np.zeros(readings.y.shape, bool),
+        )
+        wild[rows[kinds == robust.WILD]] = records[kinds == robust.WILD, 3:] > 0
+        jumps = np.flatnonzero(kinds >= robust.JUMP)
+        taken = (readings.y == readings.y) & ~wild
+        while len(jumps) and len(taken) > 4 * _OPENING and taken[: rows[jumps[0]]].any(axis=1).sum() < _OPENING:
+            opening = slice(rows[jumps[0]])
+            wild[opening] |= taken[opening] & (records[jumps[0], 3:] > 0)
+            jumps = jumps[1:]
+        return Events(wild, rows[jumps], kinds[jumps] - robust.JUMP, records[jumps, 3:])
+
+
+def find_events(system: System, series: Series, earlier: Events | None = None) -> Events:
+    """Search a series. The `earlier` events say how common each kind is."""
+    doubted = np.zeros(series.y.shape, bool)
+    opening = np.flatnonzero((series.y == series.y).any(axis=1))[: 4 * system.n_states + 40]
+    doubted[opening] = suspects(series.y[opening])
+    search = Search(system, series.timeline.step, None if earlier is None else earlier.prices())
+    return search.events(engine.readings_of(series), doubted)
+
+
+def adjusted(series: Series, events: Events, system: System) -> Series:
+    """The series without its wild readings, and with room for its jumps.
+
+    A jump after missing rows may have come at any time since the last reading, so its variance is spread over them.
+    """
+    y = np.where(events.wild, np.nan, series.y)
+    if not len(events.rows):
+        return replace(series, y=y, jump_var=None)
+    shapes, times = jump_shapes(system, series.timeline.step), series.timeline.offsets
+    jump_var = np.zeros((len(y), system.n_states))
+    for k, column in enumerate(y.T):
+        taken, own = np.flatnonzero(column == column), events.squares[:, k] > 0
+        after = np.searchsorted(taken, events.rows[own])
+        first, last = np.append(taken, 0)[after - 1] + 1, np.append(taken, len(y) - 1)[after]
+        lengths = np.maximum(last - first + 1, 0)
+        jump = np.arange(len(first)).repeat(lengths)
+        rows = np.arange(len(jump)) + (first - lengths.cumsum() + lengths)[jump]
+        gaps = times[rows] - times[rows - 1] + 1e-9 * series.timeline.step
+        shares = events.squares[own, k][jump] * gaps / np.bincount(jump, gaps)[jump] if len(jump) else gaps
+        np.add.at(jump_var, rows, shares[:, None] * shapes[events.restarts[own][jump], k])
+    return replace(series, y=y, jump_var=jump_var)

@@ -1,0 +1,60 @@
+"""Noise levels that change along a series, as when a sensor lies still and is then moved.
+
+A bank of filters runs the model with its process and measurement noise scaled up and down. A hidden Markov chain
+over the bank says which scales suit each stretch.
+"""
+
+import itertools
+from dataclasses import replace
+
+import numpy as np
+
+from unnoise._kernels.robust import weigh_regimes
+from unnoise.inference import engine
+from unnoise.models.system import Readings, System
+from unnoise.series import Series
+
+BANK = np.array(list(itertools.product([1.0, 30.0, 5.0, 0.2, 0.02, 1e-4], [1.0, 8.0, 0.12, 0.008])))
+SWITCH = 0.01  # the chance at each row that the scales are drawn afresh
+EVIDENCE = 12.0  # the gain in log-likelihood that changing scales must bring
+_FREEDOM = 9  # of the Student's t that scores innovations, so that one odd reading starts no regime
+_CHUNK, _OVERLAP = 1 << 15, 512
+
+
+def _bank(system: System) -> System:
+    process, measurement = BANK.T[:, :, None, None]
+    bank = System(*(array if array is system.blocks else array.repeat(len(BANK), axis=0) for array in system))
+    bank.rates[:, :1] *= process
+    for array, factor in (
+        (bank.process_cov, process),
+        (bank.observation_var, measurement),
+        (bank.observation_cov, measurement),
+    ):
+        array *= factor
+    return bank
+
+
+def _likelihoods(bank: System, readings: Readings, start: int, stop: int) -> np.ndarray:
+    """(rows, bank): the density of each row, up to a factor for the row."""
+    rows, members = stop - start, np.arange(len(BANK))
+    jobs = np.column_stack([members, 0 * members + start, 0 * members + rows, members * rows])
+    error, variance = (part.reshape(len(BANK), rows, -1) for part in engine.innovations(bank, readings, jobs))
+    scored = (variance.min(axis=0) > 0) & (variance.max(axis=0) < np.inf)
+    error, variance = np.where(scored, error, 0.0), np.where(scored, variance, 1.0)
+    fall = 1 / (1 + error * error / ((_FREEDOM - 2) * variance))
+    density = fall * np.square(np.square(fall)) * np.sqrt(variance[0] / variance) + 1e-100
+    return np.ascontiguousarray((density / density.max(axis=0)).prod(axis=2).T) + 1e-100
+
+
+def find_scales(system: System, series: Series) -> np.ndarray | None:
+    """(rows, 2): factors on the process and measurement variances, or None if constant ones do as well."""
+    bank, readings, rows = _bank(system), engine.readings_of(replace(series, scales=None)), len(series.y)
+    stacked = any(array.shape[1] > 1 for array in system[:7])  # a stack cannot be entered halfway
+    scales, gain, chunk = np.empty((rows, 2)), 0.0, rows if stacked else _CHUNK
+    for first in range(0, rows, chunk):
+        start, stop = max(first - _OVERLAP, 0), min(first + chunk + _OVERLAP, rows)
+        likelihoods = _likelihoods(bank, readings, start, stop)
+        constant, weights = np.log(likelihoods[:, 0]).sum(), np.empty_like(likelihoods)
+        gain += weigh_regimes(likelihoods, SWITCH, weights) - constant
+        scales[first:stop] = (weights[first - start :] @ np.sqrt(BANK)) ** 2
+    return scales if gain > EVIDENCE else None

@@ -1,0 +1,118 @@
+"""The verbs under `method=Robust()`. Each is exact given the likeliest account of what was wild and what jumped."""
+
+from dataclasses import dataclass, fields, replace
+from typing import Any, ClassVar
+
+import numpy as np
+
+from unnoise.inference import engine, linear
+from unnoise.inference.fitting import fit_linear_model
+from unnoise.inference.future import Horizon, cut_forecast
+from unnoise.inference.learnt import Fit
+from unnoise.inference.robust.events import Events, Search, adjusted, find_events, suspects
+from unnoise.inference.robust.regimes import find_scales
+from unnoise.models.base import LinearModel
+from unnoise.results import Estimate, Forecast, RobustEstimate
+from unnoise.series import Series
+
+ROUNDS = 6  # of fitting and searching in turn
+RARE = 0.15  # if more rows than this are wild or jumps, they are just what the noise is like
+_PARDON = 3.5  # standard deviations from the smoothed signal within which a reading is not wild after all
+
+
+@dataclass(frozen=True)
+class Robust:
+    """Heavy tails for a linear model: set wild readings aside, and follow jumps that later readings confirm.
+
+    With `adapt`, the smoother also lets both noise levels rise and fall along the series.
+    """
+
+    adapt: bool = False
+    family: ClassVar[str] = "robust"
+
+
+def _linear(model: Any) -> LinearModel:
+    if not isinstance(model, LinearModel):
+        raise ValueError(f"Robust() works with linear models, and this is a {type(model).__name__}")
+    return model
+
+
+def _flagged(estimate: Estimate, series: Series, wild: np.ndarray, jump: np.ndarray) -> RobustEstimate:
+    parts = {field.name: getattr(estimate, field.name) for field in fields(estimate)} | {"series": series}
+    return RobustEstimate(**parts, outlier=series.labels.shaped(series.restored(wild)), jump=series.restored(jump))
+
+
+def explain(model: LinearModel, series: Series, adapt: bool, earlier: Events | None = None) -> tuple[Events, Series]:
+    """The events of a series, and the series with the scales of its noise, if they are to adapt."""
+    system = model.system(series)
+    events = find_events(system, series, earlier)
+    if adapt:
+        series = replace(series, scales=find_scales(system, adjusted(series, events, system)))
+    if series.scales is not None or (earlier is None and events.wild.sum() + len(events.rows) > 1):
+        events = find_events(system, series, events)
+    return events, series
+
+
+def smooth(model: LinearModel, series: Series, method: Robust) -> RobustEstimate:
+    events, scaled = explain(_linear(model), series, method.adapt)
+    system = model.system(series)
+    estimate = linear.smooth(model, adjusted(scaled, events, system))
+    rows, sensors = np.nonzero(events.wild)
+    noise = np.broadcast_to(system.observation_var[0], series.y.shape)[rows, sensors]
+    noise = noise * (1.0 if scaled.scales is None else scaled.scales[rows, 1])
+    noise = noise + (0.0 if series.error_var is None else series.error_var[rows, sensors])
+    signal, sd = (
+        series.sorted(part.reshape(series.y.shape))[rows, sensors] for part in (estimate.signal, estimate.signal_sd)
+    )
+    fitting = (series.y[rows, sensors] - signal) ** 2 < _PARDON**2 * (noise + sd * sd)
+    if fitting.any():
+        events.wild[rows[fitting], sensors[fitting]] = False
+        del estimate
+        estimate = linear.smooth(model, adjusted(scaled, events, system))
+    return _flagged(estimate, series, events.wild, np.bincount(events.rows, minlength=len(series.y)) > 0)
+
+
+def filter(model: LinearModel, series: Series, method: Robust) -> RobustEstimate:
+    """Uses no later row, so the first readings after a jump count as wild. `loglik` is given the whole story."""
+    if method.adapt:
+        raise ValueError("Robust(adapt=True) looks ahead, so it cannot filter; use Robust(), or smooth")
+    system = _linear(model).system(series)
+    out, wild, jump = Search(system, series.timeline.step).filter(engine.readings_of(series))
+    return _flagged(linear.as_estimate(model, series, system, out, loglik(model, series, method)), series, wild, jump)
+
+
+def loglik(model: LinearModel, series: Series, method: Robust) -> float:
+    """The log-likelihood of the readings that are kept, given the jumps."""
+    events, scaled = explain(_linear(model), series, method.adapt)
+    return linear.loglik(model, adjusted(scaled, events, model.system(series)))
+
+
+def forecast(model: LinearModel, horizon: Horizon, method: Robust) -> Forecast:
+    """The bands allow for no further jump, and for the model's own noise levels."""
+    model = _linear(model).settled(horizon.past)
+    estimate = smooth(model, horizon.whole, Robust())
+    return cut_forecast(horizon, estimate, model.system(horizon.whole).observation_var[0])
+
+
+def fit_given(model: LinearModel, series: Series, events: Events, **options: Any) -> Fit:
+    """Fit by ordinary maximum likelihood, taking the events as known."""
+    guess = np.array([[unknown.start for unknown in model.unknowns(series)]])
+    return fit_linear_model(model, [adjusted(series, events, model.system(series, guess))], **options)
+
+
+def fit_with_events(model: LinearModel, series: Series, adapt: bool, **options: Any) -> tuple[Fit, Events]:
+    """Fit the model and find the events in turn, until they agree."""
+    model, events = model.settled(series), Events.without_jumps(suspects(series.y))
+    fitted, count = fit_given(model, series, events, **options), np.count_nonzero(series.y == series.y)
+    for turn in range(ROUNDS):
+        found, scaled = explain(fitted.model, replace(series, scales=None), adapt, events)
+        settled = found.differences(events) <= count // 1000 and (turn > 1 or scaled.scales is None)
+        if settled or found.wild.sum() + len(found.rows) > max(RARE * count, 2):
+            break
+        refitted = fit_given(model, scaled, found, **options | {"start": fitted})
+        fitted, events = refitted, found
+    return fitted, events
+
+
+def fit(model: LinearModel, series: Series, method: Robust) -> Fit:
+    return fit_with_events(_linear(model), series, method.adapt)[0]

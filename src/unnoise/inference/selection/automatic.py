@@ -1,0 +1,55 @@
+"""Smoothing and forecasting with no settings: what the commands do."""
+
+from typing import Any
+
+from unnoise.inference import engine, verbs
+from unnoise.inference.learnt import Fit
+from unnoise.inference.robust import Robust
+from unnoise.inference.selection.search import select_model
+from unnoise.results import Estimate, Forecast
+from unnoise.series import Series, prepare
+
+SHORT = 50_000  # rows times states below which compiling for the model's own size would not pay
+
+
+def _fitted(series: Series, model: Any, robust: bool, purpose: Any) -> Fit:
+    if model is None:
+        return select_model(series, robust=robust, purpose=purpose)
+    with engine.any_size():
+        fit: Fit = verbs.fit(model, series, method=Robust(adapt=purpose == "smooth") if robust else None)
+        _ = fit.residuals
+    return fit
+
+
+def _is_short(fit: Fit, series: Series) -> bool:
+    return len(series.y) * len(fit.model.state_names(series)) < SHORT
+
+
+def smooth_automatically(
+    y: Any, times: Any = None, error_sd: Any = None, model: Any = None, robust: bool = True
+) -> tuple[Fit, Estimate]:
+    """Choose a model unless one is given, learn its noise levels, and smooth.
+
+    With `robust` the estimate is a RobustEstimate: wild readings are set aside, jumps are followed, and the noise
+    levels may change along the series.
+    """
+    series = prepare(y, times, error_sd)
+    fit = _fitted(series, model, robust, "smooth")
+    with engine.any_size(_is_short(fit, series)):
+        return fit, verbs.smooth(fit, series, method=Robust(adapt=True) if robust else None)
+
+
+def forecast_automatically(
+    y: Any,
+    steps: int | None = None,
+    at: Any = None,
+    times: Any = None,
+    error_sd: Any = None,
+    model: Any = None,
+    robust: bool = True,
+) -> tuple[Fit, Forecast]:
+    """Choose a model unless one is given, seasons included, learn its noise levels, and forecast."""
+    series = prepare(y, times, error_sd)
+    fit = _fitted(series, model, robust, "forecast")
+    with engine.any_size(_is_short(fit, series)):
+        return fit, verbs.forecast(fit, series, steps, at=at, method=Robust() if robust else None)

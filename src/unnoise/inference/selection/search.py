@@ -1,0 +1,217 @@
+"""Choosing among sums of components by how well they predict."""
+
+import math
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from unnoise.inference import engine
+from unnoise.inference.learnt import Fit
+from unnoise.inference.robust.events import Events, adjusted, suspects
+from unnoise.inference.robust.verbs import fit_given, fit_with_events
+from unnoise.inference.selection.seasons import propose_seasons, ringing_period
+from unnoise.models import structural
+from unnoise.models.parameters import Free
+from unnoise.models.structural import Structural
+from unnoise.series import Series, prepare
+from unnoise.timeline import Timeline
+
+SAMPLE = 4096  # rows on which models are compared
+FINAL_SAMPLE = 32768  # rows on which the chosen one is fitted
+FOLDS = 8
+SMALL = 8  # states up to which a model is cross-validated
+_ROUGH: dict[str, Any] = {"gain": 1e-3, "tries": 1}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Selection(Fit):
+    """The fit of the chosen model. `scores` gives each model tried its loss against it, in units of log-likelihood."""
+
+    scores: dict[str, float] = field(kw_only=True)
+
+    def summary(self) -> str:
+        rivals = [f"{title} ({loss:.0f} behind)" for title, loss in self.scores.items()][1:3]
+        chosen = f"It predicted best of {len(self.scores)} models; next came {' and '.join(rivals)}."
+        return "\n".join([super().summary(), *([chosen] if rivals else [])])
+
+
+class _Trial(NamedTuple):
+    model: Structural  # with its values free
+    fit: Fit
+    loss: float
+
+
+def sample(series: Series, rows: int) -> Series:
+    """A long series cut down to 8 stretches spread along it. They keep their times, so the gaps are true."""
+    if len(series.y) <= rows:
+        return series
+    taken = np.flatnonzero((series.y == series.y).any(axis=1))
+    if len(taken) > rows:
+        taken = taken[
+            (np.linspace(0, len(taken) - rows // 8, 8).astype(np.int64)[:, None] + np.arange(rows // 8)).ravel()
+        ]
+    stamps = series.timeline.stamps
+    timeline = Timeline(len(taken), None if stamps is None else stamps[taken], series.timeline.offsets[taken])
+    error_var = None if series.error_var is None else series.error_var[taken]
+    return Series(series.y[taken], timeline, replace(series.labels, index=None), error_var=error_var)
+
+
+def blank_errors(model: Structural, series: Series, events: Events) -> np.ndarray:
+    """Each reading less its estimate when it and every eighth is left out. NaN for wild ones and the ends."""
+    system, rows = model.system(series), len(series.y)
+    taken = np.flatnonzero(((series.y == series.y) & ~events.wild).any(axis=1))[1:-1]
+    fold = np.full(rows, -1)
+    fold[taken] = np.arange(len(taken)) % FOLDS
+    parts = [adjusted(series, events._replace(wild=events.wild | (fold == k)[:, None]), system) for k in range(FOLDS)]
+    readings = engine.joined([engine.readings_of(part) for part in parts])
+    starts = rows * np.arange(FOLDS)
+    jobs = np.column_stack([0 * starts, starts, 0 * starts + rows, starts])
+    errors = np.full(series.y.shape, np.nan)
+    errors[taken] = series.y[taken] - engine.smooth_jobs(system, readings, jobs)[0].signal[fold[taken] * rows + taken]
+    return np.where(events.wild, np.nan, errors)
+
+
+class _Contest:
+    """Models scored on the same readings, given the same events."""
+
+    def __init__(self, whole: Series, series: Series, events: Events, states: int) -> None:
+        self.whole, self.series, self.events, self.trials = whole, series, events, list[_Trial]()
+        taken = np.flatnonzero(((series.y == series.y) & ~events.wild).any(axis=1))
+        self.count = max(len(taken) - states, 1)
+        self.unscored = int(taken[min(states, len(taken) - 1)])  # by then no model is diffuse any more
+
+    def penalty(self, model: Structural) -> float:
+        return 0.5 * len(model.free) * math.log(max(self.count, 8))
+
+    def enter(self, model: Structural, start: Fit | None = None) -> _Trial:
+        model = model.settled(self.whole)
+        fit = fit_given(model, self.series, self.events, start=start, **_ROUGH)
+        system = fit.model.system(self.series)
+        readings = engine.readings_of(adjusted(self.series, self.events, system))
+        score = engine.loglik_of(engine.score(system, readings, engine.whole(readings), self.unscored))[0]
+        self.trials.append(_Trial(model, fit, self.penalty(model) - float(np.fmax(score, -1e300))))
+        return self.trials[-1]
+
+    def ranked(self) -> list[_Trial]:
+        return sorted(self.trials, key=lambda trial: trial.loss)
+
+    def cross_validate(self) -> None:
+        """Rank by the error at left-out readings as well, which is what a smoother is judged by."""
+        for i, trial in enumerate(self.trials):
+            error = np.nanmean(blank_errors(trial.fit.model, self.series, self.events) ** 2)
+            loss = 0.5 * self.count * self.series.y.shape[1] * math.log(np.fmin(error, 1e300) + 1e-300)
+            self.trials[i] = trial._replace(loss=0.8 * (loss + self.penalty(trial.model)) + 0.2 * trial.loss)
+
+
+def _states(model: Structural, series: Series) -> int:
+    return len(model.state_names(series)) // model.dims
+
+
+def _compete(whole: Series, series: Series, robust: bool, purpose: str) -> list[_Trial]:
+    dims, count = series.y.shape[1], np.count_nonzero((series.y == series.y).any(axis=1))
+    level, velocity, trend = (
+        structural.local_level(dims=dims),
+        structural.constant_velocity(dims),
+        structural.local_trend(dims=dims),
+    )
+    tidy = (
+        replace(whole, y=np.where(suspects(whole.y), np.nan, whole.y))
+        if len(whole.y) <= FINAL_SAMPLE
+        else _clipped(whole)
+    )
+    seasons = propose_seasons(tidy)
+    while seasons and 2 * (states := _states(sum(seasons, trend), whole)) > count:
+        seasons.pop()
+    states = _states(sum(seasons, trend), whole) + 1
+    events = Events.without_jumps(np.zeros(series.y.shape, bool))
+    if robust:
+        events = fit_with_events(sum(seasons, trend).settled(whole), series, False, **_ROUGH)[1]
+    contest = _Contest(whole, series, events, states)
+    best = min(map(contest.enter, (level, velocity, trend)), key=lambda trial: trial.loss)
+    kept: list[Structural] = []
+    for season in seasons:
+        trial = contest.enter(sum(kept, trend) + season)
+        if trial.loss < best.loss:
+            best, kept = trial, [*kept, season]
+    for motion in (level, velocity) if kept else ():
+        contest.enter(sum(kept, motion), best.fit)
+    if count >= 40:
+        contest.enter(sum(kept, level) + structural.autoregressive(1), best.fit)
+        contest.enter(sum(kept, velocity) + structural.autoregressive(1), best.fit)
+    if count >= 40 and not kept:
+        if purpose == "smooth":  # it forecasts wildly
+            contest.enter(structural.constant_acceleration(dims))
+        period, plain = (
+            ringing_period(
+                adjusted(series, events._replace(rows=events.rows[:0]), level.with_values(np.ones(2)).system(series))
+            ),
+            level,
+        )
+        for motion in (level, velocity) if period else ():
+            contest.enter(motion + structural.cycle(Free(period)))
+        if series.timeline.uneven is None:
+            contest.enter(plain + structural.autoregressive(2))
+    if purpose == "smooth" and states <= SMALL and count >= 40:
+        contest.cross_validate()
+    return contest.ranked()
+
+
+def _without_echoes(series: Series) -> Series:
+    """Blank the rows that a logger wrote twice, which would pass for proof that there is no noise."""
+    if series.timeline.uneven is None:
+        return series
+    repeats = np.flatnonzero(np.diff(series.timeline.uneven) == 0) + 1
+    echoes = ~(np.abs(series.y[repeats] - series.y[repeats - 1]) > 0).any(axis=0)
+    if not len(repeats) or not echoes.any():
+        return series
+    y = series.y.copy()
+    y[repeats] = np.where(echoes & (y[repeats] == y[repeats - 1]), np.nan, y[repeats])
+    return replace(series, y=y)
+
+
+def _clipped(series: Series) -> Series:
+    """A long series with its largest steps cut down, which is quicker than finding its wild readings."""
+    y = series.y[:, :1].copy()
+    seen = y[:, 0] == y[:, 0]
+    steps = np.diff(y[seen, 0], prepend=y[seen, 0][:1])
+    low, high = np.quantile(steps[:: max(len(steps) // FINAL_SAMPLE, 1)], [0.02, 0.98]) if len(steps) else (0.0, 0.0)
+    y[seen, 0] = np.clip(steps, 2 * low - high, 2 * high - low).cumsum()
+    return replace(series, y=y)
+
+
+def select_model(
+    y: Any,
+    times: Any = None,
+    error_sd: Any = None,
+    robust: bool = False,
+    purpose: Literal["smooth", "forecast"] = "forecast",
+) -> Selection:
+    """Choose and fit a sum of components: a level, velocity or trend, seasons, and autoregression or a cycle.
+
+    Models are ranked by the log density of their one-step predictions, on the rows after which none is diffuse, less
+    half the log of the number of readings for each free value. For the `purpose` "smooth", their error at left-out
+    readings counts too. Several columns share one model and its noise levels, so they should share a unit.
+    With `robust`, wild readings and jumps are allowed for: then use the model with `method=Robust()`.
+    """
+    if purpose not in ("smooth", "forecast"):
+        raise ValueError(f"purpose is {purpose!r}; give 'smooth' or 'forecast'")
+    whole = _without_echoes(prepare(y, times, error_sd))
+    counts = np.count_nonzero(whole.y == whole.y, axis=0)
+    if counts.min() < 3:
+        name = whole.labels.names[counts.argmin()]
+        raise ValueError(f"{name} has {counts.min()} reading(s); at least 3 are needed to learn how noisy they are")
+    with engine.any_size():
+        model, start, scores = structural.local_level(dims=len(counts)), None, {"level": 0.0}
+        if counts.min() >= 10:
+            ranked = _compete(whole, sample(whole, SAMPLE), robust, purpose)
+            model, start = ranked[0].model, ranked[0].fit
+            scores = {trial.model.title: trial.loss - ranked[0].loss for trial in ranked}
+        series = sample(whole, FINAL_SAMPLE if _states(model, whole) <= 4 else SAMPLE)
+        if robust and counts.min() >= 10:
+            fit = fit_with_events(model, series, purpose == "smooth", start=start, gain=1e-5)[0]
+        else:
+            fit = fit_given(model, series, Events.without_jumps(np.zeros(series.y.shape, bool)), start=start)
+        _ = fit.residuals  # while the same kernels serve
+    selection = Selection(**{part.name: getattr(fit, part.name) for part in fields(fit)}, scores=scores)
+    return replace(selection, find_residuals=lambda: fit.residuals)
