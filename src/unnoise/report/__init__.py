@@ -1,0 +1,1 @@
+"""Plots and the HTML report. Importing a module from here imports Matplotlib."""

@@ -1,0 +1,145 @@
+"""Tables in text: what surrounds the rows is set aside here, and DuckDB parses the rows."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from unnoise.io.layout import COMMENT, SPACES, Layout, find_layout, split
+from unnoise.io.sql import literal
+from unnoise.io.table import BLANK, LONG, SAMPLE, SHORT, WHOLE, Table
+
+HEAD = 1 << 21  # characters in which the header must lie
+LONGEST_FOOTER = 30  # lines
+_SPARE = 3  # fields read beyond the last column, to tell trailing separators from a row that is too long
+
+
+def as_text(rows: Iterable[Sequence[object]]) -> str:
+    """Rows of cells as tab-separated text, one line each."""
+    buffer = io.StringIO()
+    flat = (
+        [cell.replace("\n", " ").replace("\r", " ") if isinstance(cell, str) else cell for cell in row] for row in rows
+    )
+    csv.writer(buffer, delimiter="\t", lineterminator="\n").writerows(flat)
+    return buffer.getvalue()
+
+
+def _head(text: str) -> list[str]:
+    lines = text[:HEAD].split("\n", 10 * SAMPLE)
+    lines = lines[:-1] if len(lines) > 10 * SAMPLE or (len(text) > HEAD and len(lines) > 1) else lines
+    comments = sum(line[:1] in "#%" for line in lines)
+    return lines[: comments + 2 * SAMPLE]
+
+
+def _without_footer(body: str, layout: Layout, notes: list[str]) -> str:
+    end, cut, skipped = len(body), len(body), []
+    for _ in range(LONGEST_FOOTER):
+        start = body.rfind("\n", 0, end) + 1
+        line = body[start:end]
+        if line.strip(' \t,;"\x1a\0') and not re.match(COMMENT, line):
+            if not start or line.count('"') % 2 or not layout.is_footer(line):
+                break
+            if layout.data_columns[:1] != [0] and f"\n{line[:4]}" in body[: min(start - 1, 1 << 16)]:
+                break  # "Total" is the label of many rows
+            skipped.append(line)
+        cut = end = max(start - 1, 0)
+    if skipped:
+        notes.append(f"Skipped {len(skipped)} line(s) below the data, starting with {skipped[-1][:60]!r}.")
+    return body[:cut]
+
+
+def _without_remarks(body: str, header: list[str], notes: list[str]) -> str:
+    """Blank out comments and repeats of the header, so that the other lines keep their numbers."""
+    if any(mark in body for mark in "#%`") or "\n/" in body:
+        body, count = re.subn(rf"\n{COMMENT}[^\n]*", "\n", body)
+        notes += [f"Skipped {count} comment line(s) among the rows."] if count else []
+    for line in filter(str.strip, header):
+        if count := body.count(f"\n{line}\n"):
+            body = body.replace(f"\n{line}\n", "\n\n")
+            notes.append(f"Skipped {count} repeat(s) of the header among the rows.")
+    return body
+
+
+def _tabbed(body: str, layout: Layout) -> str:
+    """A space-separated table with tabs. An empty field cannot be seen in one, so a short row is an error."""
+    rows = [layout.split(line) for line in body.split("\n")]
+    for number, row in enumerate(rows, layout.start + 1):
+        if row and len(row) != layout.width:
+            raise ValueError(
+                f"line {number} has {len(row)} fields and the table has {layout.width}; where spaces separate the "
+                "fields, write NA for a missing one and put quotes around one that holds a space"
+            )
+    return as_text(rows) if '"' in body else "\n".join(map("\t".join, rows))
+
+
+def _source(path: Path, separator: str, width: int, quoted: bool, lone: bool) -> str:
+    """SQL for the rows. Nothing is guessed and no error is ignored, so every line comes through as one row."""
+    columns = ", ".join(f"c{k}: 'VARCHAR'" for k in range(width + _SPARE))
+    spare = ", ".join(f"c{k}" for k in range(width, width + _SPARE))
+    blank = f"trim(concat({', '.join(f'c{k}' for k in range(width))}), ' \t') = ''"
+    blank = "false" if lone else f"CASE WHEN c0 < '!' THEN {blank} ELSE false END"
+    return (
+        f"(SELECT CASE WHEN {blank} THEN {BLANK} WHEN c{width - 1} IS NULL THEN {SHORT} WHEN c{width} IS NULL "
+        f"THEN {WHOLE} WHEN trim(concat({spare})) = '' THEN {WHOLE} ELSE {LONG} END::TINYINT AS shape, * "
+        f"FROM read_csv({literal(path)}, columns = {{{columns}}}, delim = {literal(separator)}, header = false, "
+        f"auto_detect = false, quote = '\"', escape = '\"', new_line = '\\n', null_padding = true, nullstr = '\x01', "
+        f"hive_partitioning = false, parallel = {not quoted}))"
+    )
+
+
+def _well_formed(body: str, separator: str, width: int, first_line: int) -> str:
+    """The rows again with regular quotes, for a file with stray ones or with far too many fields in a row."""
+    reader = csv.reader(io.StringIO(body), delimiter=separator, skipinitialspace=True)
+    rows: list[list[str]] = []
+    try:
+        for row in reader:
+            swallowed = [
+                line for cell in row for line in cell.split("\n")[1:] if line.count(separator) >= max(width - 1, 1)
+            ]
+            if swallowed or (width == 1 and reader.line_num > len(rows) + 1):
+                raise csv.Error
+            rows.append([*row[:width], "".join(row[width:])] if len(row) > width else row)
+            rows += [[]] * (reader.line_num - len(rows))
+    except csv.Error:
+        raise ValueError(f"line {first_line + len(rows)} opens a quote that it does not close; mend it") from None
+    return as_text(rows)
+
+
+def text_table(connection: Any, folder: Path, text: str, separator: str | None = None) -> Table:
+    """The table in a text whose lines end in a line feed."""
+    head = _head(text)
+    layout = find_layout(head, separator)
+    if layout.start >= len(head):
+        raise ValueError("there are no rows of data under the header")
+    notes: list[str] = []
+    above = [line for line in head[: layout.top] if line.strip(' \t,;"') and not re.match(COMMENT, line)]
+    if above:
+        notes.append(f"Skipped {len(above)} line(s) above the table, starting with {above[0].strip()[:60]!r}.")
+    body = _without_footer(text[sum(map(len, head[: layout.start])) + layout.start :], layout, notes)
+    body = _without_remarks(body, head[layout.top : layout.start], notes)
+    separator, width = layout.separator, layout.width
+    if separator == SPACES:
+        body, separator = _tabbed(body, layout), "\t"
+    table = Table(connection, "", layout.names, [], layout.headers[1:], layout.units, bool(layout.headers))
+    table.first_line, table.separator, table.notes = layout.start + 1, layout.separator, notes
+    path = folder / "rows.csv"
+    if '"' in body or not _stage(table, path, body, separator):
+        tidy = _well_formed(body, separator, width, table.first_line)
+        if not _stage(table, path, tidy, "\t"):
+            raise ValueError("the rows cannot be parsed as a table; is this a text file?")
+    return table
+
+
+def _stage(table: Table, path: Path, body: str, separator: str) -> bool:
+    """Put the rows where DuckDB reads them and take the sample; false if a row has far too many fields."""
+    width = len(table.names)
+    body = body.removesuffix("\n")
+    while "\n\n" in body:
+        body = body.replace("\n\n", f"\n{separator}\n")  # DuckDB would skip an empty line
+    path.write_text(body + (separator if body.endswith("\n") else "") + "\n", encoding="utf-8", newline="\n")
+    table.source = _source(path, separator, width, '"' in body, width == 1)
+    rows = [split(line, separator) for line in body[:HEAD].split("\n", SAMPLE)[:SAMPLE]]
+    table.sample = [[row[k] if k < len(row) else "" for row in rows if any(row)] for k in range(width)]
+    return all(len(row) <= width + _SPARE for row in rows)

@@ -1,0 +1,262 @@
+"""The one reader behind every command: a file becomes times, values, error bars and groups, in time order."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+
+from unnoise.io.audio import is_audio, read_audio
+from unnoise.io.columns import bare, find_column, listing, name_matches, position_columns, unit_in
+from unnoise.io.formats import open_table
+from unnoise.io.numbers import find_sentinels, is_number, parse_number
+from unnoise.io.sql import database
+from unnoise.io.table import Table
+from unnoise.io.timecolumns import Roles, find_time
+from unnoise.io.times import TimeStyle, read_times
+from unnoise.io.wide import conditions, turned
+
+_BOOKKEEPING = re.compile(r"|#|id|index|row|n[or]\.?|record|unnamed: \d+|decimal date")
+
+
+@dataclass(frozen=True)
+class Request:
+    """Which columns to read and how; what is left out is found from the file."""
+
+    time: Sequence[str] = ()
+    value: Sequence[str] = ()
+    error: Sequence[str] = ()
+    by: str | None = None
+    where: Sequence[str] = ()
+    missing: Sequence[str] = ()
+    day_first: bool | None = None
+    timezone: str | None = None
+    decimal: str | None = None
+    sheet: str | None = None
+    encoding: str | None = None
+    every_column: bool = False  # without `value`, take all numeric columns
+    position: bool = False  # without `value`, take latitude and longitude if the file has them
+
+
+@dataclass(frozen=True, eq=False)
+class Readings:
+    """Rows in time order. With groups, the rows of all groups are mixed until `split` parts them."""
+
+    values: np.ndarray  # (rows, columns)
+    names: tuple[str, ...]
+    units: tuple[str, ...]
+    lines: np.ndarray
+    times: np.ndarray | None = None
+    time_name: str = "row"
+    time_unit: str = ""
+    style: TimeStyle = field(default_factory=TimeStyle)
+    errors: np.ndarray | None = None  # like values
+    by: str | None = None
+    groups: np.ndarray | None = None  # for each row, an index into group_names
+    group_names: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return self.names[0]
+
+    @property
+    def y(self) -> np.ndarray:
+        """The values, as a vector if there is one column."""
+        return self.values[:, 0] if len(self.names) == 1 else self.values
+
+    @property
+    def error_sd(self) -> np.ndarray | None:
+        return None if self.errors is None else self.errors.reshape(self.y.shape)
+
+    def overview(self) -> str:
+        """One sentence on what was read."""
+        groups = f" in {len(self.group_names)} groups" * (self.by is not None)
+        missing = np.count_nonzero(np.isnan(self.values))
+        return (
+            f"Read {len(self.values)} rows of {listing(self.names, 8)}{groups}"
+            + f"; {missing} missing" * bool(missing)
+            + "."
+        )
+
+    def time_column(self, times: np.ndarray | None = None) -> dict[str, np.ndarray]:
+        """The first column of an output table: these times, or the rows' own, as the file wrote them."""
+        own = np.arange(len(self.values)) if self.times is None else self.times
+        return {self.time_name: self.style.written(own if times is None else np.asarray(times))}
+
+    def take(self, rows: np.ndarray) -> "Readings":
+        arrays = {name: getattr(self, name) for name in ("values", "lines", "times", "errors", "groups")}
+        return replace(self, **{name: array[rows] for name, array in arrays.items() if array is not None})
+
+    def select(self, columns: Sequence[int]) -> "Readings":
+        return replace(
+            self,
+            values=self.values[:, columns],
+            errors=None if self.errors is None else self.errors[:, columns],
+            names=tuple(self.names[k] for k in columns),
+            units=tuple(self.units[k] for k in columns),
+        )
+
+    def split(self) -> Iterator[tuple[str, "Readings"]]:
+        """Each group's name and rows, in order of first appearance in the file."""
+        if self.groups is None:
+            yield "", self
+            return
+        ends = np.cumsum(np.bincount(self.groups, minlength=len(self.group_names)))[:-1]
+        for name, rows in zip(self.group_names, np.split(np.argsort(self.groups, kind="stable"), ends), strict=True):
+            if len(rows):
+                yield name, replace(self.take(rows), by=None, groups=None, group_names=())
+
+
+def _unlisted(table: Table, wanted: Sequence[str]) -> list[str]:
+    """Names given as a,b are two names, unless a column is so called."""
+    return [
+        part
+        for name in wanted
+        for part in ([name] if name_matches(table.names, name, table.aliases) else name.split(","))
+    ]
+
+
+def _chosen(table: Table, wanted: Sequence[str], option: str) -> dict[int, str]:
+    """The columns, each with the name to write: the user's spelling of it, or the file's if the user gave a number."""
+    found = {find_column(table.names, name, option, table.aliases): name.strip() for name in _unlisted(table, wanted)}
+    return {k: table.names[k] if name == str(k + 1) else name for k, name in found.items()}
+
+
+def _default_values(table: Table, taken: set[int], request: Request) -> list[int]:
+    numeric = [k for k, kind in enumerate(table.kinds) if kind == "number" and k not in taken]
+    unnamed_index = table.named and table.names[0] == "column1"
+    found = [
+        k for k in numeric if not _BOOKKEEPING.fullmatch(bare(table.names[k])) and (k or not unnamed_index)
+    ] or numeric
+    if request.position and (pair := position_columns(table.names)):
+        return list(pair)
+    if not request.every_column:
+        found = [k for k in found if len(set(table.sample[k])) > 1] or found
+    if not found:
+        raise ValueError(f"no column of numbers was found among {listing(table.names)}; name one with --value")
+    if len(found) > 1 and not request.every_column:
+        raise ValueError(
+            f"more than one column holds numbers: {listing([table.names[k] for k in found])}; choose with --value"
+        )
+    return found
+
+
+def _values(table: Table, column: int, request: Request) -> tuple[np.ndarray, str]:
+    values, unit = table.numbers(column, request.decimal, request.missing)
+    codes = [parse_number(word.replace(",", ".")) for word in request.missing if is_number(word)]
+    for code in codes + ([] if "none" in request.missing else find_sentinels(values)):
+        if count := np.count_nonzero(coded := values == code):
+            values[coded] = np.nan
+            way_back = "" if code in codes else " (--missing none keeps such values)"
+            table.notes.append(f"{table.names[column]}: {code:g} counts as missing in {count} row(s){way_back}.")
+    return values, unit or table.units[column] or unit_in(table.names[column])
+
+
+def _error_bars(table: Table, column: int, values: np.ndarray, request: Request) -> np.ndarray:
+    errors = np.where(np.isnan(values), 0.0, _values(table, column, request)[0])
+    if (negative := errors < 0).any():
+        problem = "the error bar {cell} is negative; correct it, or give --missing {cell}"
+        raise table.fault(int(negative.argmax()), column, problem)
+    absent, known = np.isnan(errors), errors[(errors == errors) & (values == values)]
+    if absent.any():
+        if not len(known):
+            raise ValueError(f"--error {table.names[column]!r} holds no error bars; leave it out")
+        errors[absent] = np.median(known)
+        table.notes.append(
+            f"{table.listed(table.lines[absent])} had no error bar, and got the median one, {np.median(known):g}."
+        )
+    return errors
+
+
+def _in_time_order(table: Table, roles: Roles, readings: Readings) -> Readings:
+    times = readings.times
+    assert times is not None
+    if (timeless := np.isnan(times)).any():
+        if (lost := timeless & ~np.isnan(readings.values).all(axis=1)).any():
+            problem = "this row has a reading and no time; give it one or delete it (--time none ignores the times)"
+            raise table.fault(int(lost.argmax()), next(iter(roles.values())), problem)
+        table.notes.append(f"{table.listed(table.lines[timeless])} had neither time nor reading, and got no row.")
+        readings, times = readings.take(np.flatnonzero(~timeless)), times[~timeless]
+    back = times[1:] < times[:-1]
+    if not back.any():
+        return readings
+    if not (times[1:] > times[:-1]).any():
+        table.notes.append("The rows came newest first, and were reversed.")
+        return readings.take(np.arange(len(times))[::-1])
+    if readings.groups is None:
+        table.notes.append(f"{table.listed(readings.lines[1:][back])} went back in time; the rows were sorted.")
+    return readings.take(np.argsort(times, kind="stable"))
+
+
+def _read_table(table: Table, request: Request) -> Readings:
+    chosen = _chosen(table, request.value, "--value")
+    errors = [find_column(table.names, name, "--error", table.aliases) for name in _unlisted(table, request.error)]
+    by = [] if request.by is None else [find_column(table.names, request.by, "--by", table.aliases)]
+    where = conditions(table, request.where)
+    taken = {*chosen, *errors, *by, *(k for k, _ in where)}
+    wanted = _unlisted(table, request.time)
+    roles = find_time(table, wanted, taken)
+    if both := [k for k in chosen if k in (*roles.values(), *by)]:
+        raise ValueError(f"column {table.names[both[0]]!r} cannot be the --value and also the --time or --by")
+    if not chosen:
+        for k in _default_values(table, taken | set(roles.values()), request):
+            chosen[k] = table.names[k] if table.names[k] not in chosen.values() else f"{table.names[k]}_{k + 1}"
+    if len(errors) not in (0, 1, len(chosen)):
+        raise ValueError(f"--error names {len(errors)} columns for {len(chosen)} values; give one, or one for each")
+    table.load([*chosen, *errors, *by, *roles.values()], where)
+
+    columns, units = zip(*(_values(table, k, request) for k in chosen), strict=True)
+    for name, column in zip(chosen.values(), columns, strict=True):
+        if np.isnan(column).all():
+            raise ValueError(f"column {name!r} has no readings: every cell is empty or a missing-value code")
+    readings = Readings(np.column_stack(columns), tuple(chosen.values()), units, table.lines)
+    if errors:
+        bars = [_error_bars(table, errors[k % len(errors)], column, request) for k, column in enumerate(columns)]
+        readings = replace(readings, errors=np.column_stack(bars))
+    if by:
+        codes, names = table.coded(table.text(by[0]))
+        readings = replace(
+            readings, by=_chosen(table, [str(request.by)], "--by")[by[0]], groups=codes, group_names=tuple(names)
+        )
+    if not roles:
+        table.notes.append("There is no time column, so the rows count as evenly spaced.")
+        return replace(readings, notes=tuple(table.notes))
+    times, style = read_times(table, roles, request.day_first, request.timezone, request.decimal)
+    first = next(iter(roles.values()))
+    name = table.names[first] if len(roles) == 1 else "time"
+    if len(wanted) == 1:
+        name = _chosen(table, wanted, "--time").popitem()[1]
+    if len(roles) > 1 or not wanted:
+        table.notes.append(f"The time is taken from {listing([table.names[k] for k in roles.values()])}.")
+    unit = "s" if times.dtype.kind == "M" or style.clock else table.units[first] or unit_in(table.names[first])
+    readings = _in_time_order(table, roles, replace(readings, times=times, time_name=name, time_unit=unit, style=style))
+    return replace(readings, notes=tuple(table.notes))
+
+
+def _read_audio(path: Path, request: Request) -> Readings:
+    samples, format = read_audio(path)
+    names = tuple(f"channel{k + 1}" for k in range(format.channels))
+    rows = np.arange(len(samples))
+    readings = Readings(samples, names, ("",) * len(names), rows + 1, rows / format.rate, "time", "s")
+    return (
+        readings.select([find_column(names, name, "--value") for name in request.value]) if request.value else readings
+    )
+
+
+def read_readings(path: Path, request: Request | None = None) -> Readings:
+    """Read a file of any supported format, or standard input for the path `-`."""
+    request = request or Request()
+    if request.decimal not in (None, ".", ","):
+        raise ValueError(f"--decimal is {request.decimal!r}; give a point or a comma")
+    if is_audio(path):
+        return _read_audio(path, request)
+    try:
+        with database() as (connection, folder):
+            table = open_table(connection, folder, path, request.sheet, request.encoding)
+            if (long := turned(table, folder, request.value, request.by, request.where)) is not None:
+                table, request = long, replace(request, time=(), where=())
+            return _read_table(table, request)
+    except ValueError as error:
+        raise ValueError(f"{'standard input' if str(path) == '-' else path.name}: {error}") from None

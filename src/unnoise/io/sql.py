@@ -1,0 +1,32 @@
+"""The DuckDB connection that parses and writes tables, and the quoting that keeps users' text out of its SQL."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from unnoise.io.atomic import scratch
+
+
+def literal(text: object) -> str:
+    return "'" + str(text).replace("\0", "").replace("'", "''") + "'"
+
+
+def identifier(name: str) -> str:
+    return '"' + name.replace("\0", "").replace('"', '""') + '"'
+
+
+@contextmanager
+def database() -> Iterator[tuple[Any, Path]]:
+    """A connection that never fetches extensions, and a scratch folder. DuckDB's errors become Python's."""
+    import duckdb
+
+    with scratch() as folder:
+        settings: dict[str, Any] = {"autoinstall_known_extensions": False, "temp_directory": str(folder / "spill")}
+        with duckdb.connect(config=settings) as connection:
+            connection.execute("SET enable_progress_bar = false")
+            try:
+                yield connection, folder
+            except duckdb.Error as error:
+                kind = OSError if isinstance(error, duckdb.IOException) else ValueError
+                raise kind(str(error).partition("\n")[0].partition("Error: ")[2]) from None

@@ -1,0 +1,259 @@
+"""Whole columns of times: numbers, Unix times, dates in any ordinary spelling, zones and daylight saving."""
+
+import datetime
+import re
+import zoneinfo
+from dataclasses import dataclass
+
+import numpy as np
+
+from unnoise.io.dates import MONTH_NUMBERS, STAMP, STAMP_PARTS, is_dotted, read_day, spelt_out, zone_offset
+from unnoise.io.numbers import is_missing
+from unnoise.io.sql import literal
+from unnoise.io.table import Table
+from unnoise.io.timecolumns import Roles, unix_tick
+
+_ISO = r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?)?"  # DuckDB's cast would ignore an offset or a PM after this
+_HOUR = np.timedelta64(1, "h")
+_LIMITS = {"quarter": (1, 4), "month": (1, 12), "day of year": (1, 366), "day of month": (1, 31)}
+_LIMITS |= {"year": (0, 9999), "hour": (0, 24), "minute": (0, 59), "second": (0, 61)}
+
+
+@dataclass(frozen=True)
+class TimeStyle:
+    """How the file wrote its times, so that they are written back alike."""
+
+    utc: bool = False  # they had a zone, and are now in UTC
+    tick: str | None = None  # the unit of Unix times
+    clock: bool = False  # times of day without a date, now in seconds
+
+    def written(self, times: np.ndarray) -> np.ndarray:
+        if self.tick and times.dtype.kind == "M":
+            whole = times.astype(f"M8[{self.tick}]")
+            exact = np.all(whole == times)
+            return whole.astype(np.int64) if exact else (times - np.datetime64(0, "s")) / np.timedelta64(1, self.tick)
+        if self.clock and len(times):
+            unit = "s" if np.all(times % 1 == 0) else "ms" if np.all(np.round(times, 3) == times) else "us"
+            hours, rest = np.divmod(np.rint(times * 1e6).astype(np.int64), 3_600_000_000)
+            tails = np.datetime_as_string(rest.astype("M8[us]").astype(f"M8[{unit}]"))
+            return np.array([f"{hour:02}{tail[13:]}" for hour, tail in zip(hours, tails, strict=True)], object)
+        return times
+
+
+def _micros(seconds: np.ndarray) -> np.ndarray:
+    return np.where(
+        np.isnan(seconds), np.timedelta64("NaT", "us"), np.rint(np.nan_to_num(seconds) * 1e6).astype("m8[us]")
+    )
+
+
+def _days(table: Table, column: int, expression: str, day_first: bool | None) -> np.ndarray:
+    """Dates from their text. Only the distinct ones are parsed, and together they settle the order of day and month."""
+    codes, texts = table.coded(expression)
+    read = {first: np.array([read_day(text, first) for text in texts], "M8[D]") for first in (True, False)}
+    blank = np.array([is_missing(text) for text in texts])
+    failures = {first: np.isnat(days) & ~blank for first, days in read.items()}
+    differing = np.flatnonzero((read[True] != read[False]) & ~blank)
+    hint = re.search(r"(?i)\b(dd?\W+mm?|mm?\W+dd?)\W+yy", f"{table.names[column]} {table.units[column]}")
+    if day_first is None and failures[True].sum() != failures[False].sum():
+        day_first = bool(failures[True].sum() < failures[False].sum())
+    elif day_first is None and hint:
+        day_first = hint[1][0] in "Dd"
+    elif day_first is None and len(differing) and not failures[True].any():
+        if not is_dotted(texts[differing[0]]):
+            problem = f"{{cell}} may be {read[True][differing[0]]} or {read[False][differing[0]]}"
+            raise table.fault(
+                int(np.argmax(codes == differing[0])), column, f"{problem}; give --day-first or --month-first"
+            )
+        day_first = True
+        table.notes.append(
+            f"Read {texts[differing[0]]} as {read[True][differing[0]]}; --month-first reads it the other way."
+        )
+    if (bad := failures[bool(day_first)]).any():
+        order = " in the order of day and month that the column has" * (not failures[not day_first][bad.argmax()])
+        problem = f"{{cell}} is not a date{order}; correct it, or choose another column with --time"
+        raise table.fault(int(np.argmax(codes == bad.argmax())), column, problem)
+    return np.asarray(read[bool(day_first)][codes])
+
+
+def _split(table: Table, column: int) -> tuple[str, np.ndarray, np.ndarray]:
+    """SQL for the text of each cell's date, its seconds since midnight, and its zone's offset; NaN for neither."""
+    cell, connection = table.text(column), table.connection
+    if any(spelt_out(text) != text for text in table.sample[column][:20]):
+        texts = [spelt_out(text) for text in table.fetch(cell)[0].tolist()]
+        connection.register("spelt", {"t": np.array(texts, object)})
+        connection.execute(
+            f"CREATE OR REPLACE TEMP TABLE cells AS SELECT cells.*, t AS t{column} FROM cells POSITIONAL JOIN spelt"
+        )
+        cell = f"t{column}"
+    parts, p = f"regexp_extract({cell}, {literal(STAMP)}, {list(STAMP_PARTS)})", f"p{column}"
+    connection.execute(f"CREATE OR REPLACE TEMP TABLE cells AS SELECT *, {parts} AS {p} FROM cells")
+    hour, minute, second, half = (
+        np.ma.filled(values, np.nan)
+        for values in table.fetch(
+            f"try_cast({p}.hour AS DOUBLE)",
+            f"try_cast({p}.minute AS DOUBLE)",
+            f"coalesce(try_cast(translate({p}.second, ',:', '..') AS DOUBLE), 0)",
+            f"CASE lower({p}.half[1]) WHEN 'a' THEN 0 WHEN 'p' THEN 12 END::DOUBLE",
+        )
+    )
+    if (bad := (minute > 59) | (second >= 61) | ((hour > 12) & (half == half))).any():
+        raise table.fault(int(bad.argmax()), column, "{cell} is not a time of day; correct it")
+    codes, zones = table.coded(f"coalesce({p}.zone, '')")
+    offsets = np.empty(len(zones))
+    for k, zone in enumerate(zones):
+        try:
+            offsets[k] = zone_offset(zone)
+        except ValueError as error:
+            raise table.fault(int(np.argmax(codes == k)), column, str(error)) from None
+    seconds = 3600 * np.where(half == half, hour % 12 + half, hour) + 60 * minute + second
+    return f"CASE WHEN {p}.hour <> '' THEN coalesce({p}.day, '') ELSE {cell} END", seconds, offsets[codes]
+
+
+def _clock(table: Table, column: int) -> tuple[np.ndarray, np.ndarray]:
+    rest, seconds, offsets = _split(table, column)
+    codes, texts = table.coded(rest)
+    if bad := [k for k, text in enumerate(texts) if not is_missing(text)]:
+        raise table.fault(int(np.argmax(codes == bad[0])), column, "{cell} is not a time of day; correct it")
+    return seconds, offsets
+
+
+def _stamps(table: Table, column: int, day_first: bool | None) -> tuple[np.ndarray, np.ndarray]:
+    """Dates and times as written, and the offsets of their zones."""
+    kind, rows = table.types[column] if table.types else "VARCHAR", len(table.lines)
+    utc = "TIME ZONE" in kind or any(cell.endswith("Z") for cell in table.sample[column][:1])
+    cast = f"c{column}::TIMESTAMP" if kind != "TIMESTAMP_NS" else f"c{column}"
+    if not kind.startswith(("TIMESTAMP", "DATE")):
+        text = f"c{column}::VARCHAR"
+        cast = f"CASE WHEN regexp_full_match({text}, '{_ISO}{'Z' * utc}') THEN try_cast({text} AS TIMESTAMP) END"
+    quick = table.fetch(cast)[0]
+    if not np.ma.is_masked(quick) or kind.startswith(("TIMESTAMP", "DATE")):
+        return np.ma.filled(quick, np.datetime64("NaT")), np.full(rows, 0.0 if utc else np.nan)
+    day, seconds, offsets = _split(table, column)
+    if (late := seconds > 86400).any():
+        raise table.fault(int(late.argmax()), column, "{cell} is not a time of day; correct it")
+    return _days(table, column, day, day_first) + _micros(np.nan_to_num(seconds)), offsets
+
+
+def _part(table: Table, role: str, column: int, decimal: str | None) -> np.ndarray:
+    if role in ("month", "quarter") and table.kinds[column] == "text":
+        codes, texts = table.coded(f"lower({table.text(column)})")
+        words = MONTH_NUMBERS if role == "month" else {f"q{k}": k for k in range(1, 5)}
+        values = np.array([np.nan if is_missing(text) else words.get(text.rstrip("."), -1) for text in texts])[codes]
+    else:
+        values = table.numbers(column, decimal)[0]
+    if role == "hour" and np.nanmax(values, initial=0) >= 100 and np.all(np.nan_to_num(values) % 100 < 60):
+        values = values // 100 + values % 100 / 60  # 1330 is half past one
+    low, high = _LIMITS[role]
+    if (
+        bad := (values < low) | (values > high) | ((values % 1 > 0) & (role not in ("hour", "minute", "second")))
+    ).any():
+        raise table.fault(
+            int(bad.argmax()), column, f"{{cell}} is no {role}; correct it, or choose columns with --time"
+        )
+    return values
+
+
+def _assembled(table: Table, roles: Roles, day_first: bool | None, decimal: str | None) -> np.ndarray:
+    parts = {role: _part(table, role, column, decimal) for role, column in roles.items() if role in _LIMITS}
+    seconds = 3600 * parts.get("hour", 0) + 60 * parts.get("minute", 0) + parts.get("second", 0)
+    if "day" in roles:
+        return np.asarray(_stamps(table, roles["day"], day_first)[0] + _micros(np.asarray(seconds)))
+    year = parts["year"] + np.where(parts["year"] < 100, np.where(parts["year"] < 69, 2000, 1900), 0)
+    by_month = "day of month" in parts or "day of year" not in parts
+    month = parts.get("month", 3 * parts.get("quarter", 1) - 2) if by_month else 1
+    day = parts.get("day of month", parts.get("day of year", 1))
+    count = 12 * (year - 1970) + month - 1
+    start = np.nan_to_num(count).astype("M8[M]")
+    days = start + _micros(86400 * (day - 1 + 0 * count))
+    if (bad := days >= start + (1 if by_month else 12)).any():
+        column = roles["day of month" if by_month else "day of year"]
+        raise table.fault(int(bad.argmax()), column, "there is no day {cell} in that month or year; correct it")
+    return np.asarray(days + _micros(np.asarray(seconds + 0 * count)))
+
+
+def _local_offsets(table: Table, column: int, local: np.ndarray, name: str) -> np.ndarray:
+    """The zone's offset at each local time. In the hour that comes twice, the order of the rows tells which is meant."""
+    try:
+        zone = zoneinfo.ZoneInfo(name)
+    except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
+        raise ValueError(f"--timezone {name!r} is not a known zone; give one like Europe/Berlin or UTC") from None
+    quarters, codes = np.unique(local.astype("M8[15m]"), return_inverse=True)
+    moments = [moment or datetime.datetime(2000, 1, 1) for moment in quarters.astype("M8[s]").tolist()]
+    first, second = (
+        np.array([moment.replace(tzinfo=zone, fold=fold).utcoffset().total_seconds() for moment in moments])[codes]
+        for fold in (0, 1)
+    )
+    if (skipped := first < second).any():
+        raise table.fault(int(skipped.argmax()), column, f"clocks in {name} skipped this time; is --timezone right?")
+    twice = np.flatnonzero(first > second)
+    twice = twice[::-1] if local[0] > local[-1] else twice
+    for day in np.unique(local[twice].astype("M8[D]")):
+        rows = twice[local[twice].astype("M8[D]") == day]
+        steps = np.diff(local[rows]).astype(np.int64)
+        if len(back := np.flatnonzero(steps < 0 if (steps < 0).any() else steps == 0)):
+            later = rows[back[(len(back) - 1) // 2] + 1 :]
+            first[later] = second[later]
+    return first
+
+
+def _refuse_repeated_hour(table: Table, column: int, local: np.ndarray) -> None:
+    """Sorting would shuffle together the two runs of the hour in which daylight saving ends."""
+    steps = np.diff(local) * (-1 if local[0] > local[-1] else 1)
+    back = np.flatnonzero(steps < np.timedelta64(0, "s"))
+    if len(back) > 2 + len(local) // 1000:
+        return
+    for row in back:
+        moment = min(local[row : row + 2]).astype("M8[s]").item()
+        sunday_night = moment.weekday() == 6 and moment.hour <= 3 and moment.month in (3, 4, 9, 10, 11)
+        if sunday_night and 0.45 < -steps[row] / _HOUR <= 1:
+            problem = "the clock goes back here, as when daylight saving ends; give the --timezone, such as "
+            raise table.fault(row + 1, column, problem + "Europe/Berlin, or UTC to take the times as they stand")
+
+
+def _numbers(table: Table, column: int, decimal: str | None) -> tuple[np.ndarray, TimeStyle]:
+    values = table.numbers(column, decimal)[0]
+    tick = unix_tick(values[values == values])
+    if np.all(values == np.floor(values)) and np.abs(values).max() < 9e18:
+        if np.abs(values).max() > 2**53:
+            values = np.ma.filled(table.fetch(f"try_cast(c{column} AS BIGINT)")[0], values.astype(np.int64))
+        elif any(re.search("[.,]", cell) for cell in table.sample[column][:5]) and not tick:
+            return values, TimeStyle()
+        return values.astype(np.int64).astype(f"M8[{tick}]" if tick else np.int64), TimeStyle(bool(tick), tick)
+    if tick is None:
+        return values, TimeStyle()
+    seconds = values / (np.timedelta64(1, "s") / np.timedelta64(1, tick))
+    return np.datetime64(0, "us") + _micros(seconds), TimeStyle(True, tick)
+
+
+def read_times(
+    table: Table, roles: Roles, day_first: bool | None = None, timezone: str | None = None, decimal: str | None = None
+) -> tuple[np.ndarray, TimeStyle]:
+    """The time of each loaded row, NaN or NaT where it has none."""
+    column = next(iter(roles.values()))
+    offsets = np.full(len(table.lines), np.nan)
+    if "number" in roles:
+        return _numbers(table, column, decimal)
+    if set(roles) == {"clock"}:
+        seconds, offsets = _clock(table, column)
+        seconds = seconds - np.nan_to_num(offsets)
+        seen = np.flatnonzero(seconds == seconds)
+        if len(seen) and seconds[seen].max() <= 86400:  # count the midnights that were passed
+            days = np.concatenate([[0], np.cumsum(-np.rint(np.diff(seconds[seen]) / 86400 * 0.75))])
+            seconds[seen] += 86400 * (days - days.min())
+        return seconds, TimeStyle(clock=True)
+    if "clock" in roles:
+        seconds, offsets = _clock(table, roles["clock"])
+        local = _stamps(table, roles["day"], day_first)[0] + _micros(seconds)
+    elif len(roles) == 1:
+        local, offsets = _stamps(table, column, day_first)
+    else:
+        local = _assembled(table, roles, day_first, decimal)
+    unzoned = np.isnan(offsets) & ~np.isnat(local)
+    if timezone is not None and unzoned.any():
+        offsets = np.where(unzoned, _local_offsets(table, column, local, timezone), offsets)
+    elif np.isnan(offsets).all():
+        _refuse_repeated_hour(table, column, local)
+        return local, TimeStyle()
+    elif unzoned.any():
+        raise table.fault(int(unzoned.argmax()), column, "{cell} has no zone, and other rows have; give its --timezone")
+    return local - _micros(np.nan_to_num(offsets)), TimeStyle(utc=True)

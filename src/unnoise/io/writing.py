@@ -1,0 +1,125 @@
+"""Writing a table in the format of its extension. Text stays text: no cell or name can act as a formula."""
+
+import re
+import shutil
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from unnoise.io.atomic import replacing
+from unnoise.io.sql import database, identifier, literal
+
+TABLE_FORMATS = {
+    ".csv": "FORMAT csv",
+    ".txt": "FORMAT csv",
+    ".tsv": "FORMAT csv, DELIMITER '\t'",
+    ".parquet": "FORMAT parquet",
+    ".jsonl": "FORMAT json",
+    ".ndjson": "FORMAT json",
+    ".json": "FORMAT json, ARRAY true",
+    ".xlsx": "",
+}
+XLSX_ROWS = 1_048_575
+_FORMULA = re.compile(r"\s*[=@]|[\t\r]|\s*[-+](?![\d.,]*$)")
+
+
+def csv_text(text: str) -> str:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    return f"'{text}" if _FORMULA.match(text) else text
+
+
+def table_format(path: Path | None) -> str:
+    """The extension that decides the format; CSV for standard output and for a name without one."""
+    suffix = (path.suffix.lower() if path else "") or ".csv"
+    if suffix not in TABLE_FORMATS:
+        raise ValueError(f"-o {path}: a table cannot be written as {suffix}; use one of {', '.join(TABLE_FORMATS)}")
+    return suffix
+
+
+def _time_format(stamps: np.ndarray, utc: bool) -> str:
+    """The shortest ISO 8601 form that loses nothing."""
+    stamps = stamps[~np.isnat(stamps)]
+    forms = {"D": "%Y-%m-%d", "s": "%Y-%m-%dT%H:%M:%S", "ms": "%Y-%m-%dT%H:%M:%S.%g", "us": "%Y-%m-%dT%H:%M:%S.%f"}
+    exact = (
+        form
+        for unit, form in forms.items()
+        if not (utc and unit == "D") and np.all(stamps.astype(f"M8[{unit}]") == stamps)
+    )
+    return next(exact, "%Y-%m-%dT%H:%M:%S.%n") + "Z" * utc
+
+
+def _column(key: str, values: np.ndarray, suffix: str, utc: bool) -> tuple[np.ndarray, str]:
+    """An array that DuckDB can scan, and the SQL that writes it."""
+    if values.dtype.kind == "M":
+        values = values if values.dtype == "M8[ns]" else values.astype("M8[us]")
+        if suffix == ".parquet":
+            return values, f"timezone('UTC', {key}::TIMESTAMP)" if utc else key
+        return values, f"strftime({key}, {literal(_time_format(values, utc))})"
+    if values.dtype.kind in "OU":
+        cells = values.tolist()
+        if "csv" in TABLE_FORMATS[suffix]:
+            changed = {cell: csv_text(cell) for cell in set(cells) if isinstance(cell, str) and _FORMULA.match(cell)}
+            cells = [changed.get(cell, cell) for cell in cells] if changed else cells
+        return np.array(cells, object), key
+    if values.dtype.kind == "f" and "json" in TABLE_FORMATS[suffix]:
+        values = np.where(np.isinf(values), np.nan, values)
+    return np.ascontiguousarray(values), key
+
+
+def _write_xlsx(columns: dict[str, np.ndarray], path: Path) -> None:
+    import xlsxwriter
+    from xlsxwriter.exceptions import FileCreateError
+
+    if (rows := len(next(iter(columns.values())))) > XLSX_ROWS:
+        raise ValueError(f"the table has {rows} rows and a spreadsheet holds {XLSX_ROWS}; write .csv or .parquet")
+    options = {
+        "constant_memory": True,
+        "tmpdir": str(path.parent),
+        "strings_to_formulas": False,
+        "strings_to_urls": False,
+    }
+    cells = [values.astype("M8[us]") if values.dtype.kind == "M" else values for values in columns.values()]
+    try:
+        with xlsxwriter.Workbook(path, options | {"default_date_format": "yyyy-mm-dd hh:mm:ss"}) as book:
+            sheet = book.add_worksheet()
+            sheet.set_column(0, len(columns) - 1, 19)
+            for row, values in enumerate([tuple(columns), *zip(*(values.tolist() for values in cells), strict=True)]):
+                for column, value in enumerate(values):
+                    if getattr(value, "year", 1900) < 1900:  # before Excel's calendar
+                        sheet.write_string(row, column, value.isoformat())
+                    elif isinstance(value, str) or value in (np.inf, -np.inf):
+                        sheet.write_string(row, column, str(value))
+                    elif value is not None and value == value:
+                        sheet.write(row, column, value)
+    except FileCreateError as error:
+        raise error.args[0] from None
+
+
+def write_table(columns: Mapping[str, np.ndarray], path: Path | None = None, utc: bool = False) -> None:
+    """Replace the file atomically, or write CSV to standard output. `utc` marks the dates as being in UTC."""
+    suffix, arrays = table_format(path), {name: np.asarray(values) for name, values in columns.items()}
+    if path is not None and suffix == ".xlsx":
+        with replacing(path) as temporary:
+            _write_xlsx(arrays, temporary)
+        return
+    scanned, listed = {}, []
+    for k, (name, values) in enumerate(arrays.items()):
+        scanned[f"c{k}"], expression = _column(f"c{k}", values, suffix, utc)
+        listed.append(f"{expression} AS {identifier(csv_text(name) if 'csv' in TABLE_FORMATS[suffix] else name)}")
+    with database() as (connection, folder):
+        connection.register("result", scanned)
+
+        def copy_to(target: Path) -> None:
+            query = f"SELECT {', '.join(listed)} FROM result"
+            connection.execute(f"COPY ({query}) TO {literal(target.absolute())} ({TABLE_FORMATS[suffix]})")
+
+        if path is not None:
+            with replacing(path) as temporary:
+                copy_to(temporary)
+            return
+        copy_to(folder / "result.csv")
+        with (folder / "result.csv").open("rb") as written:
+            shutil.copyfileobj(written, sys.stdout.buffer)
+        sys.stdout.buffer.flush()
