@@ -1,0 +1,331 @@
+"""The extended, iterated and unscented filters. Their smoother is the linear backward pass.
+
+The state is `centre + belief.mean`: the point of linearisation, and what the present row's readings add to it.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .buffers import ONE, Buffer, Size, Space, block, columns, constructor, cursor, matrix, transposed, vector
+from .constants import INFINITE
+from .history import keep_factor, keep_link, keep_vector, multiply_out, new_spread
+from .jit import kernel, step
+from .kalman import (
+    Belief,
+    Dynamics,
+    copy_matrix,
+    correct_mean,
+    dot,
+    factor,
+    is_diffuse,
+    measurement_update,
+    new_belief,
+    new_dynamics,
+    time_update,
+)
+from .lanes import log, sqrt
+from .likelihood import add_reading, new_score
+from .programs import Program, Rule, call, linearise, place, read_matrix, transfer, unscent, wrap
+from .simulation import add_noise
+from .system import Sensors, new_sensors, separate_sensors, separate_values
+
+_SETTLED = 1e-12  # the iterated update stops once its squared step is this share of the variance
+
+
+class Rows(NamedTuple):
+    """Readings in time order, as read-only arrays. An array with no rows is not in use."""
+
+    y: np.ndarray
+    gaps: np.ndarray  # the time that leads to each row; one entry where all are alike
+    error_var: np.ndarray
+    inputs: np.ndarray  # copied into the argument vector after dt, so that further columns replace its constants
+
+
+class SensorNoise(NamedTuple):
+    """A view (1, 1, m * m) of the covariance that the observation writes; with no entries where it is diagonal."""
+
+    observation_cov: np.ndarray
+
+
+class SigmaScratch(NamedTuple):
+    slopes: Buffer
+    limit: Buffer
+    along: Buffer
+    odd: Buffer
+    even: Buffer
+    shift: Buffer
+
+
+@constructor
+def new_scratch(space: Space, size: Size) -> SigmaScratch:
+    return SigmaScratch(matrix(space, space.n, size, ONE, ONE), *(vector(space, size, ONE) for _ in range(5)))
+
+
+@step
+def transfer_belief(belief: Belief, mean: Buffer, memory: np.ndarray, start: int, saving: bool) -> int:
+    n = len(mean)
+    start = transfer(mean, 1, n, memory, start, saving)
+    for j in range(n):
+        if saving:
+            memory[start + j] = belief.d[j]
+        else:
+            belief.d[j] = memory[start + j]
+    return transfer(belief.U, n, n, memory, start + n, saving)
+
+
+@kernel
+def factor_prior(space: Space, prior: np.ndarray, memory: np.ndarray) -> None:
+    """Write a mean and the covariance below it as `transfer_belief` keeps them, after the count of rows seen."""
+    space.arena[0] = 0.0
+    belief, cov = new_belief(space, ONE), matrix(space, space.n, space.n, ONE, ONE)
+    n = len(belief.d)
+    transfer(cov, n, n, prior, transfer(belief.mean, 1, n, prior, 0, False), False)
+    factor(belief.U, belief.d, cov)
+    transfer_belief(belief, belief.mean, memory, 1, True)
+
+
+@step
+def gap_before(rows: Rows, t: int) -> float:
+    return float(rows.gaps[min(t, len(rows.gaps) - 1)])
+
+
+@step
+def take_inputs(args: np.ndarray, n: int, rows: Rows, t: int) -> None:
+    for k in range(rows.inputs.shape[1]):
+        args[n + 1 + k] = rows.inputs[t, k]
+
+
+@step
+def stand_still(out: np.ndarray, centre: Buffer) -> None:
+    """Write what a transition over no time would."""
+    n = len(centre)
+    for i in range(n + 2 * n * n):
+        out[i] = 0.0
+    for i in range(n):
+        out[i], out[n + i * n + i] = centre[i], 1.0
+
+
+@step
+def load_step(dynamics: Dynamics, centre: Buffer, out: np.ndarray, new_noise: bool) -> None:
+    n = len(centre)
+    for i in range(n):
+        centre[i] = out[np.uint64(i)]
+    read_matrix(transposed(dynamics.Ft), n, n, out, n)
+    if new_noise:
+        read_matrix(dynamics.Q, n, n, out, n + n * n)
+        factor(dynamics.U, dynamics.d, dynamics.Q)
+
+
+@step
+def load_sensors(
+    sensors: Sensors, observation: Program, noise: SensorNoise, models: Any, rows: Rows, t: int, shift: Buffer
+) -> bool:
+    """Describe row t as independent sensors of the state's distance from the centre. Returns whether one is exact.
+
+    The observation was linearised at the centre plus `shift`.
+    """
+    out, n, m = observation.out, len(shift), len(sensors.seen)
+    read_matrix(sensors.H, m, n, out, m)
+    for k in range(m):
+        sensors.value[k] = rows.y[t, k] - out[k]
+        sensors.variance[k] = out[m + m * n + k * m + k] + (rows.error_var[t, k] if len(rows.error_var) else 0.0)
+    for a in range(len(observation.angles)):
+        sensors.value[observation.angles[a]] = wrap(sensors.value[observation.angles[a]])
+    for k in range(m):
+        seen = rows.y[t, k] == rows.y[t, k]
+        sensors.seen[k] = 1.0 if seen else 0.0
+        sensors.value[k] = sensors.value[k] + dot(sensors.H, k, shift) if seen else 0.0
+        for i in range(0 if seen else n):
+            sensors.H[k, i] = 0.0
+    separate_sensors(sensors, n, noise, models, 0, 1.0)
+    separate_values(sensors, noise)
+    exact = False
+    for k in range(m):
+        exact |= sensors.noise[k] == 0.0
+    return exact
+
+
+@step
+def absorb(centre: Buffer, belief: Belief, angles: np.ndarray) -> bool:
+    """Move the centre to the updated mean. Returns whether the belief is still finite."""
+    check = 0.0
+    for i in range(len(centre)):
+        centre[i] += belief.mean[i]
+        check += centre[i] + belief.d[i]
+    for i in range(columns(belief.mean)):
+        belief.mean[i] = 0.0
+    for a in range(len(angles)):
+        centre[angles[a]] = wrap(centre[angles[a]])
+    return bool(abs(check) < np.inf)
+
+
+@kernel
+def forward(
+    space: Space,
+    blocks: Size,
+    transition: Program,
+    observation: Program,
+    noise: SensorNoise,
+    rule: Rule,
+    args: np.ndarray,
+    memory: np.ndarray,
+    rows: Rows,
+    scores: np.ndarray,
+    innovations: np.ndarray,
+    means: np.ndarray,
+    covs: np.ndarray,
+    history: Any,
+) -> int:
+    """Filter on from `memory` and `args`, which are updated. Returns the number of rows before any failure.
+
+    `scores` and `innovations` are as in the linear `forward`. `innovations`, `means` and `covs` may have no rows.
+    """
+    space.arena[0] = 0.0
+    belief, dynamics, sensors = new_belief(space, blocks), new_dynamics(space), new_sensors(space)
+    before, spread, models = new_belief(space, blocks), new_spread(space), cursor(space)
+    centre, shift, point = vector(space, space.n, ONE), vector(space, space.n, ONE), vector(space, space.n, ONE)
+    gains = matrix(space, space.m, space.n, ONE, blocks)
+    for_states, for_sensors = new_scratch(space, space.n), new_scratch(space, space.m)
+    n, m, wide = len(centre), len(sensors.seen), columns(belief.d)
+    models[0] = 0
+    transfer_belief(belief, centre, memory, 1, False)
+    score, diffuse, last_gap = new_score(centre), is_diffuse(belief.d), -1.0
+    bent_step, bent_sensors = rule.spread > 0 and transition.curved, rule.spread > 0 and observation.curved
+    iterations = rule.iterations if observation.curved else 1
+
+    for t in range(rows.y.shape[0]):
+        gap = gap_before(rows, t)
+        if t > 0 or memory[0] > 0:
+            if history is not None:
+                keep_factor(history, t - 1, belief)
+            args[n] = gap
+            if gap > 0:
+                steps = linearise(transition, args, centre)
+                if bent_step:
+                    unscent(transition, args, steps, rule, centre, belief, transition.angles, for_states)
+            else:
+                stand_still(transition.out, centre)
+            load_step(dynamics, centre, transition.out, bent_step or transition.noise_varies or gap != last_gap)
+            time_update(belief, dynamics, diffuse)
+            last_gap = gap
+        args[n] = gap
+        take_inputs(args, n, rows, t)
+
+        earlier = score
+        for iteration in range(iterations):
+            if iterations > 1:
+                source, target = (before, belief) if iteration else (belief, before)
+                copy_matrix(target.U, source.U, n, wide)
+                for i in range(wide):
+                    target.d[i], belief.mean[i] = source.d[i], 0.0
+            for i in range(n):
+                point[i] = centre[i] + shift[i]
+            place(args, point)
+            call(observation.linear, args, observation.out)
+            if bent_sensors:
+                unscent(observation, args, 1, rule, centre, belief, transition.angles, for_sensors)
+            delicate = load_sensors(sensors, observation, noise, models, rows, t, shift) or diffuse
+            score = earlier
+            for k in range(m):
+                innovation = variance = np.nan
+                if sensors.seen[k] > 0.0:
+                    variance = measurement_update(belief, sensors.rows, k, sensors.noise[k], gains, delicate)
+                    innovation = sensors.value[k] - dot(sensors.rows, k, belief.mean)
+                    correct_mean(belief.mean, gains, k, innovation)
+                    score = add_reading(score, rows.y[t, k], innovation, variance, 1.0, delicate)
+                if len(innovations):
+                    innovations[t, k, 0], innovations[t, k, 1] = innovation, variance
+            if iterations > 1:
+                moved = False
+                for i in range(n):
+                    moved |= (belief.mean[i] - shift[i]) ** 2 > _SETTLED * belief.d[i]
+                moved &= iteration + 1 < iterations
+                for i in range(n):
+                    shift[i] = belief.mean[i] if moved else 0.0
+                if not moved:
+                    break
+
+        if history is not None and t > 0:
+            keep_link(history, t - 1, belief)
+            keep_vector(history.shifts, t - 1, belief.mean, block(belief.mean))
+            history.origins[t - 1] = 2 * (t - 1)
+        if not absorb(centre, belief, transition.angles):
+            return t
+        diffuse = diffuse and is_diffuse(belief.d)
+        if history is not None:
+            keep_vector(history.means, t, centre, 0)
+        if history is None and len(means):
+            multiply_out(spread, belief.U, belief.d, sensors.H, diffuse)
+            for j in range(n):
+                means[t, j] = centre[j]
+                for i in range(n):
+                    covs[t, j, i] = spread.cov[j, i]
+
+    if history is not None:
+        keep_factor(history, rows.y.shape[0] - 1, belief)
+    memory[0] += rows.y.shape[0]
+    transfer_belief(belief, centre, memory, 1, True)
+    scores[0], scores[1], scores[2] = score.logs + log(score.product), score.squares, score.count
+    return int(rows.y.shape[0])
+
+
+@kernel
+def read_signal(
+    signal: Program, args: np.ndarray, rows: Rows, means: np.ndarray, covs: np.ndarray, found: np.ndarray
+) -> None:
+    """Fill `found` (3, rows, sensors): the signal at each mean, its sd to first order, and its noise's variance."""
+    out, n, m = signal.out, np.uint64(means.shape[1]), np.uint64(found.shape[2])
+    for t in range(len(means)):
+        for i in range(n):
+            args[i] = means[t, i]
+        args[n] = gap_before(rows, t)
+        take_inputs(args, means.shape[1], rows, t)
+        call(signal.linear, args, out)
+        for k in range(m):
+            variance, H = 0.0, m + k * n
+            for j in range(n):
+                if out[H + j] != 0.0:
+                    for i in range(n):
+                        variance += out[H + j] * out[H + i] * covs[t, j, i] if out[H + i] != 0.0 else 0.0
+            found[0, t, k], found[2, t, k] = out[k], out[m + m * n + k * m + k]
+            found[1, t, k] = sqrt(max(variance, 0.0)) if abs(variance) < INFINITE else np.inf
+
+
+@kernel
+def simulate(
+    space: Space,
+    transition: Program,
+    observation: Program,
+    args: np.ndarray,
+    memory: np.ndarray,
+    rows: Rows,
+    states: np.ndarray,
+    y: np.ndarray,
+) -> None:
+    """`states` and `y` come in as standard normal numbers."""
+    space.arena[0] = 0.0
+    belief, dynamics, sensors = new_belief(space, ONE), new_dynamics(space), new_sensors(space)
+    x, R = belief.mean, matrix(space, space.m, space.m, ONE, ONE)
+    n, m = len(x), len(sensors.seen)
+    transfer_belief(belief, x, memory, 1, False)
+    add_noise(x, belief.U, belief.d, states, 0)
+    for t in range(len(states)):
+        gap = args[n] = gap_before(rows, t)
+        if t > 0 and gap > 0:
+            linearise(transition, args, x)
+            load_step(dynamics, x, transition.out, True)
+            add_noise(x, dynamics.U, dynamics.d, states, t)
+        args[n] = gap
+        take_inputs(args, n, rows, t)
+        linearise(observation, args, x)
+        read_matrix(sensors.value, 1, m, observation.out, 0)
+        read_matrix(R, m, m, observation.out, m + m * n)
+        factor(sensors.mixing, sensors.noise, R)
+        add_noise(sensors.value, sensors.mixing, sensors.noise, y, t)
+        for j in range(n):
+            states[t, j] = x[j]
+        for k in range(m):
+            y[t, k] = sensors.value[k]
+        if not abs(x[0]) < np.inf:
+            return

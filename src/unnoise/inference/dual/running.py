@@ -1,0 +1,180 @@
+"""Running the dual kernel, from a state that can be kept and resumed."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from unnoise._kernels import dual
+from unnoise._kernels.buffers import new_space
+from unnoise._kernels.dual import Learning, Partials, Report
+from unnoise._kernels.nonlinear import Rows
+from unnoise._kernels.programs import Program
+from unnoise.inference.dual.methods import Joint, Online
+from unnoise.inference.nonlinear.running import (
+    NO_STACK,
+    NO_TABLE,
+    Diverged,
+    State,
+    Track,
+    as_rows,
+    describe,
+    first_state,
+    program,
+    sensor_noise,
+)
+from unnoise.models.equations import Equation
+from unnoise.models.nonlinear import Nonlinear
+from unnoise.models.symbolic.foreign import raise_pending
+from unnoise.series import Series
+
+MAX_TANGENTS = 1 << 24  # states squared times values learnt
+LOG_VARIANCE_SD = 1.0
+_NO_REPORT = Report(NO_TABLE, NO_STACK, NO_TABLE, NO_TABLE, NO_STACK, NO_STACK)
+
+
+class Course(NamedTuple):
+    """A filter's estimates, with the values learnt by each row and their standard deviations."""
+
+    track: Track
+    values: np.ndarray
+    sd: np.ndarray
+
+
+def _prior_sd(model: Nonlinear, given: object) -> np.ndarray:
+    """One for each entry of params and noise_ar."""
+    settings = model.settings
+    sd = settings.sizes / 2
+    view = settings.unpack(np.arange(len(sd)))
+    if isinstance(given, Mapping) and not (isinstance(view, dict) and given.keys() <= view.keys()):
+        raise ValueError(f"prior_sd names {list(given)}; give names in the model's params, or one number")
+    pairs = (
+        [(view[k], v) for k, v in given.items()] if isinstance(given, Mapping) else [(slice(settings.n_params), given)]
+    )
+    for places, value in pairs:
+        if value is not None:
+            try:
+                sd[places] = value
+            except ValueError:
+                raise ValueError(
+                    f"prior_sd has shape {np.shape(value)}; give one number, or one for each value"
+                ) from None
+    return sd
+
+
+class Learner:
+    """A model and a learning method, ready to run. It serves one thread at a time.
+
+    `places` are the constants that it learns and `names` their names; the first `n_weights` are not variances.
+    """
+
+    def __init__(self, model: Nonlinear, method: Online, n_inputs: int = 0) -> None:
+        settings, self.model = model.settings, model
+        weights = settings.free_places if settings.free else np.arange(settings.n_params)
+        self.n_weights, levels = len(weights), len(settings.start) + np.arange(len(model.noise.free))
+        self.places = np.concatenate([weights, levels])
+        self.names = (*(settings.names[i] for i in weights), *model.noise.free)
+        self._prior_sd = _prior_sd(model, method.prior_sd)[weights]
+        self._carried = carried = len(weights) * isinstance(method, Joint)
+        held = dict(zip(weights[:carried].tolist(), self._prior_sd.tolist(), strict=False))
+        self.stage = stage = model.equations(n_inputs).stage(held)
+        self._require_learnable()
+        derivatives = getattr(method, "derivatives", "static")
+        self._learning = Learning(
+            stage.first_constant + self.places[carried:],
+            np.concatenate([self._prior_sd[carried:], np.full(len(levels), LOG_VARIANCE_SD)]),
+            len(weights) - carried,
+            carried,
+            float(method.forgetting),
+            float(method.forgetting),
+            derivatives != "static",
+            derivatives == "full",
+        )
+        second = derivatives == "full" or len(levels) > 0
+        self._transition, self._moving = self._differentiated(stage.transition, second)
+        self._observation, self._sensing = self._differentiated(stage.observation, second or model.n_sensors > 1)
+        self._noise = sensor_noise(stage, self._observation.out, stage.observation.correlated)
+        n, m, width = stage.n, model.n_sensors, len(self._learning.places) + 16
+        rows = 2 * (n + 8) ** 2 + 3 * (n + 16) + len(self._moving.live) + len(self._sensing.live) + 4 * width + 200
+        self._space = new_space(n, m, fixed=False, extra=rows * width)
+
+    def _require_learnable(self) -> None:
+        model, stage = self.model, self.stage
+        if np.isinf(model.initial_cov).any():
+            raise ValueError("initial_cov is infinite or left out; learning while filtering needs a finite one")
+        if stage.n**2 * (len(self.places) - self._carried) > MAX_TANGENTS:
+            raise ValueError(
+                f"{stage.n} states and {len(self.places)} values to learn are too many: "
+                f"states squared times values may be at most {MAX_TANGENTS}"
+            )
+        for name in ("process_cov", "observation_cov"):
+            cov = getattr(model.noise, name)
+            free = np.vectorize(lambda entry: not isinstance(entry, float))(cov)
+            beside = (cov != 0) & ~np.eye(len(cov), dtype=bool)
+            if (beside & free).any() or (beside.any(axis=0) & np.diagonal(free)).any():
+                raise ValueError(
+                    f"{name} has free entries that are correlated; only fit() without a method learns those"
+                )
+
+    def _differentiated(self, equation: Equation, second: bool) -> tuple[Program, Partials]:
+        native, table = equation.partials(tuple(self._learning.places.tolist()), second)
+        live = np.zeros(len(equation.terms), bool)
+        live[table[:, 0]] = True
+        if equation is self.stage.observation and equation.correlated:
+            live[: equation.size * (1 + equation.n)] = True
+        plain = program(self.stage, equation, native=None if self.stage.continuous else native)
+        return plain._replace(out=np.empty(native.size)), Partials(native.address, table, live, np.flatnonzero(live))
+
+    def first_constants(self, series: Series) -> np.ndarray:
+        """The model's own values and first guesses. Variances that have none are guessed from `series`."""
+        model = self.model
+        if not model.noise.free:
+            return model.settings.start.copy()
+        return model.constants(np.array([unknown.start for unknown in model.unknowns(series)]))
+
+    def start(self, constants: np.ndarray) -> State:
+        n, width, p = self.stage.n, len(self._learning.places), self._learning.weights
+        learners = [np.concatenate([np.zeros(k), np.ones(k), np.eye(k).ravel(), np.ones(k)]) for k in (p, width - p)]
+        rest = np.concatenate([np.ones(n), np.zeros((n + n * n) * width), *learners])
+        state = first_state(self.stage, self.stage.prior(constants), constants, len(rest))
+        state.memory[-len(rest) :] = rest
+        return state
+
+    def constants(self, state: State) -> np.ndarray:
+        """All the model's constants, as learnt so far."""
+        constants = state.args[self.stage.first_constant :].copy()
+        constants[self.places[: self._carried]] += self._prior_sd[: self._carried] * state.memory[1 : 1 + self._carried]
+        return constants
+
+    def run(self, state: State, rows: Rows, **report: np.ndarray) -> np.ndarray:
+        """Move `state` through the rows, fill the given fields of a `Report`, and return the scores."""
+        scores, wanted = np.empty(3), _NO_REPORT._replace(**report)
+        model = self._transition, self._observation, self._noise, self._moving, self._sensing, self._learning
+        done = dual.forward(self._space, *model, *state, rows, scores, wanted)
+        raise_pending()
+        if done < len(rows.y):
+            raise Diverged(done)
+        return scores
+
+    def filter(self, state: State, rows: Rows, innovations: np.ndarray = NO_STACK) -> Course:
+        stage, carried, count = self.stage, self._carried, len(rows.y)
+        mean, cov = np.empty((count, stage.n)), np.empty((count, stage.n, stage.n))
+        values, sd = np.empty((2, count, len(self.places) - carried))
+        scores = self.run(state, rows, mean=mean, cov=cov, values=values, sd=sd, innovations=innovations)
+        varying = stage.signal.value_arguments.intersection(self._learning.places.tolist())
+        read = self.along(state.args, rows, self.places[carried:], values) if varying else rows
+        track = describe(stage, program(stage, stage.signal), state.args, read, mean, cov, scores)
+        if carried:
+            origin = state.args[stage.first_constant + self.places[:carried]]
+            values = np.hstack([origin + self._prior_sd * mean[:, :carried], values])
+            sd = np.hstack([self._prior_sd * np.sqrt(np.diagonal(cov, axis1=1, axis2=2)[:, :carried]), sd])
+        return Course(track, values, sd)
+
+    def along(self, args: np.ndarray, rows: Rows, places: np.ndarray, values: np.ndarray) -> Rows:
+        """Rows whose inputs also set the constants at `places` to each row's `values`."""
+        width = self.stage.first_constant - self.stage.n - 1
+        inputs = np.tile(args[self.stage.n + 1 :], (len(values), 1))
+        if width:
+            inputs[:, :width] = rows.inputs
+        inputs[:, width + places] = values
+        return as_rows(rows.y, rows.gaps, rows.error_var, inputs)

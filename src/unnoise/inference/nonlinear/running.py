@@ -1,0 +1,215 @@
+"""Running the nonlinear kernels, from a state that can be kept and resumed."""
+
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from unnoise._kernels import linear, nonlinear
+from unnoise._kernels.buffers import ONE, TWO, new_space
+from unnoise._kernels.nonlinear import Rows, SensorNoise
+from unnoise._kernels.programs import Program, Rule
+from unnoise.inference import engine
+from unnoise.inference.nonlinear.methods import Extended
+from unnoise.models.equations import Equation, Stage
+from unnoise.models.linear import LinearGaussian
+from unnoise.models.nonlinear import Nonlinear
+from unnoise.models.symbolic.foreign import raise_pending, wrapped
+from unnoise.models.symbolic.native import Native
+from unnoise.models.system import System, read_only
+from unnoise.series import Series, prepare
+
+LONG = 1000  # from so many rows on, a kernel is compiled for the model's size; shorter series share one for all sizes
+NO_TABLE, NO_STACK = np.empty((0, 0)), np.empty((0, 0, 0))
+_UNUSED = read_only(None)
+
+
+class Diverged(ValueError):
+    """A filter's estimate stopped being finite."""
+
+    def __init__(self, row: int) -> None:
+        super().__init__(
+            f"the filter diverged at row {row}: its estimate is no longer finite. Check that the model's functions "
+            "are defined near the estimate, start closer to the truth, or allow more process noise"
+        )
+        self.row = row
+
+    def __reduce__(self) -> Any:
+        return type(self), (self.row,)
+
+
+class State(NamedTuple):
+    """All that a filter carries from one row to the next. Running it updates both vectors in place."""
+
+    args: np.ndarray
+    memory: np.ndarray
+
+
+class Track(NamedTuple):
+    """Estimates of the model's own states and of the signal, in time order."""
+
+    mean: np.ndarray
+    cov: np.ndarray
+    signal: np.ndarray
+    signal_sd: np.ndarray
+    noise_var: np.ndarray  # of each sensor
+    scores: np.ndarray  # the sums of log variances and of squared standardised innovations, and their count
+
+
+def as_rows(y: np.ndarray, gaps: Any, error_var: np.ndarray | None = None, inputs: np.ndarray | None = None) -> Rows:
+    """`gaps` is the time that leads to each row, or one number for all."""
+    error_var, inputs = (_UNUSED if array is None else read_only(array) for array in (error_var, inputs))
+    return Rows(read_only(y), np.array(gaps, np.float64, ndmin=1), error_var, inputs)
+
+
+def rows_of(model: Nonlinear, series: Series, counted: bool = False) -> Rows:
+    """`counted` says that the times of `series` are only row numbers."""
+    model.require_sensors(series)
+    timeline = series.timeline
+    unit = model.usual_gap if counted or timeline.stamps is None else 1.0
+    if timeline.uneven is None:
+        return as_rows(series.y, timeline.gap * unit, series.error_var, series.inputs)
+    if not model.timed:
+        raise ValueError(
+            "times are unevenly spaced, but this model takes the same step between all rows; "
+            "let transition take dt, give derivative= instead, or put rows of NaN where readings are missing"
+        )
+    gaps = np.diff(timeline.uneven, prepend=timeline.uneven[0] - timeline.step)
+    return as_rows(series.y, gaps * unit, series.error_var, series.inputs)
+
+
+def program(stage: Stage, equation: Equation, sigma_points: bool = False, native: Native | None = None) -> Program:
+    """An equation as the kernels take it, with scratch memory of its own. `native` replaces its linear program."""
+    size, curved = len(equation.terms), equation.curved
+    return Program(
+        equation.value_program.address if sigma_points and curved else 0,
+        (native or equation.linear_program).address,
+        curved,
+        bool(equation.noise_arguments - {stage.n}),
+        stage.continuous and equation is stage.transition,
+        equation.angles,
+        np.empty(size),
+        np.empty(3 * size),
+    )
+
+
+def sensor_noise(stage: Stage, out: np.ndarray, correlated: bool) -> SensorNoise:
+    m = stage.observation.size
+    first = m + m * stage.n
+    return SensorNoise(out[first : first + m * m * correlated].reshape(1, 1, m * m * correlated))
+
+
+def first_state(stage: Stage, prior: np.ndarray, constants: np.ndarray, extra: int = 0) -> State:
+    """The state before any reading. `extra` more numbers of memory follow the belief."""
+    memory = np.zeros(1 + stage.n * (stage.n + 2) + extra)
+    nonlinear.factor_prior(new_space(stage.n, 1, fixed=False), prior.ravel(), memory)
+    return State(stage.arguments(constants), memory)
+
+
+def describe(
+    stage: Stage, signal: Program, args: np.ndarray, rows: Rows, mean: np.ndarray, cov: np.ndarray, scores: np.ndarray
+) -> Track:
+    """Add the signal to estimates of the filter's whole state, and keep the model's own part of that."""
+    found = np.empty((3, *rows.y.shape))
+    nonlinear.read_signal(signal, args.copy(), rows, mean, cov, found)
+    raise_pending()
+    for k in stage.signal.angles:
+        found[0, :, k] = wrapped(found[0, :, k])
+    if stage.own.stop - stage.own.start < stage.n:
+        mean, cov = mean[:, stage.own].copy(), cov[:, stage.own, stage.own].copy()
+    return Track(mean, cov, found[0], found[1], found[2], scores)
+
+
+@cache
+def _blind_system(n: int) -> System:
+    """For the backward pass, which needs no model but its size."""
+    return LinearGaussian(np.eye(n), np.zeros((1, n)), np.eye(n), 1.0).system(prepare(np.zeros(1)))
+
+
+class Runner:
+    """A model and a method, ready to run. It serves one thread at a time. `long` compiles for the model's size."""
+
+    def __init__(self, model: Nonlinear, method: Any = None, n_inputs: int = 0, long: bool = False) -> None:
+        self.model, self.stage = model, model.equations(n_inputs).stage()
+        stage, self._long = self.stage, long
+        self._rule = Rule(*(method or Extended()).rule(stage.n))
+        unscented = self._rule.spread > 0
+        self._transition, self._observation = (
+            program(stage, e, unscented) for e in (stage.transition, stage.observation)
+        )
+        self._signal = self._observation if stage.signal is stage.observation else program(stage, stage.signal)
+        correlated = stage.observation.correlated or (unscented and stage.observation.curved)
+        self._noise = sensor_noise(stage, self._observation.out, correlated)
+        self._space = new_space(stage.n, model.n_sensors, fixed=long)
+
+    def start(self, constants: np.ndarray | None = None) -> State:
+        """The state before the first row, for the model's own values or for other `constants`."""
+        if constants is not None:
+            return first_state(self.stage, self.stage.prior(constants), constants)
+        if self.stage.start is None:
+            self.model.require_known()
+            self.stage.start = self.start(self.model.settings.start)
+        return State(self.stage.start.args.copy(), self.stage.start.memory.copy())
+
+    def _forward(
+        self,
+        state: State,
+        rows: Rows,
+        innovations: np.ndarray = NO_STACK,
+        mean: np.ndarray = NO_TABLE,
+        cov: np.ndarray = NO_STACK,
+        history: Any = None,
+    ) -> np.ndarray:
+        scores, blocks = np.empty(3), ONE if history is None else TWO
+        model = self._transition, self._observation, self._noise, self._rule
+        done = nonlinear.forward(self._space, blocks, *model, *state, rows, scores, innovations, mean, cov, history)
+        raise_pending()
+        if done < len(rows.y):
+            raise Diverged(done)
+        return scores
+
+    def score(self, state: State, rows: Rows) -> np.ndarray:
+        return self._forward(state, rows)
+
+    def innovations(self, state: State, rows: Rows) -> np.ndarray:
+        """(rows, sensors, 2): each innovation and its variance."""
+        found = np.empty((*rows.y.shape, 2))
+        self._forward(state, rows, found)
+        return found
+
+    def filter(self, state: State, rows: Rows) -> Track:
+        count, n = len(rows.y), self.stage.n
+        mean, cov = np.empty((count, n)), np.empty((count, n, n))
+        scores = self._forward(state, rows, NO_STACK, mean, cov)
+        return describe(self.stage, self._signal, state.args, rows, mean, cov, scores)
+
+    def smooth(self, state: State, rows: Rows) -> Track:
+        """`state` must have seen no rows yet."""
+        count, n = len(rows.y), self.stage.n
+        out = engine.new_estimates(count, n, 1)
+        history = engine.new_history(out)
+        scores = self._forward(state, rows, history=history)
+        jobs = np.array([[0, 0, count, 0]], np.int64)
+        linear.backward(new_space(n, 1, fixed=self._long), _blind_system(n), jobs, history, out)
+        for i in self.stage.transition.angles:
+            out.mean[:-1, i] = wrapped(out.mean[:-1, i])
+        return describe(self.stage, self._signal, state.args, rows, out.mean[:-1], out.cov[:-1], scores)
+
+    def simulate(self, rows: Rows, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Draw states, signals and readings. Diffuse states start at their initial mean."""
+        stage, constants = self.stage, self.model.settings.start
+        prior = stage.prior(constants)
+        prior[1:][prior[1:] > nonlinear.INFINITE] = 0.0
+        state = first_state(stage, prior, constants)
+        states, y = rng.standard_normal((len(rows.y), stage.n)), rng.standard_normal(rows.y.shape)
+        space = new_space(stage.n, y.shape[1], fixed=False)
+        nonlinear.simulate(space, self._transition, self._observation, *state, rows, states, y)
+        raise_pending()
+        if not (finite := np.isfinite(states).all(axis=1) & np.isfinite(y).all(axis=1)).all():
+            raise ValueError(
+                f"the simulation stopped being finite at row {finite.argmin()}; check the model's functions"
+            )
+        for values, equation in ((states, stage.transition), (y, stage.observation)):
+            values[:, equation.angles] = wrapped(values[:, equation.angles])
+        track = describe(stage, self._signal, state.args, rows, states, np.zeros((*states.shape, stage.n)), np.zeros(3))
+        return track.mean, track.signal, y

@@ -1,0 +1,160 @@
+"""The verbs for nonlinear models. A linear model is its own linearisation, and goes to the Kalman filter."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from unnoise._kernels.constants import INFINITE
+from unnoise._kernels.nonlinear import Rows
+from unnoise.inference import engine, linear
+from unnoise.inference.fitting import MAX_UNKNOWNS, find_maximum, require_enough
+from unnoise.inference.future import Horizon, cut_forecast
+from unnoise.inference.learnt import Fit, as_fit
+from unnoise.inference.nonlinear.running import LONG, Diverged, Runner, Track, rows_of
+from unnoise.inference.optimiser import Coordinates, Optimum
+from unnoise.models.base import LinearModel, Model
+from unnoise.models.nonlinear import Nonlinear, NonlinearModel
+from unnoise.models.settings import autocovariances
+from unnoise.results import Estimate, Forecast, Simulation
+from unnoise.series import Series
+
+_LOST = 100.0  # a mean squared standardised innovation above this means that the bands cannot be trusted
+
+
+def general(model: Model, series: Series) -> Nonlinear:
+    if not isinstance(model, NonlinearModel):
+        raise ValueError(f"this method works with linear and Nonlinear models, not with a {type(model).__name__}")
+    return model.general(series)
+
+
+def width_of_inputs(series: Series) -> int:
+    return 0 if series.inputs is None else series.inputs.shape[1]
+
+
+def _prepared(model: Model, series: Series, method: Any, counted: bool = False) -> tuple[Runner, Rows]:
+    functions = general(model, series)
+    rows = rows_of(functions, series, counted)
+    return Runner(functions, method, width_of_inputs(series), len(series.y) >= LONG), rows
+
+
+@contextmanager
+def naming_rows(series: Series) -> Iterator[None]:
+    """Report a divergence at the caller's row."""
+    try:
+        yield
+    except Diverged as error:
+        raise Diverged(series.given_row(error.row)) from None
+
+
+def estimate_fields(track: Track, series: Series, model: Nonlinear) -> tuple[Any, ...]:
+    """The fields of an Estimate, in the caller's order and shape."""
+    _, squares, count = track.scores.tolist()
+    if squares == np.inf:
+        raise ValueError("y holds a reading that the model rules out; give it some measurement noise (observation_cov)")
+    if squares > _LOST * max(count, 10):
+        warnings.warn(
+            f"the readings lie {np.sqrt(squares / max(count, 1)):.3g} standard deviations from their predictions on "
+            "average: the filter has lost track or its noise levels are too small, so do not trust its bands",
+            stacklevel=5,
+        )
+    mean, cov, signal, sd = map(series.restored, track[:4])
+    shaped = series.labels.shaped
+    return mean, cov, float(engine.loglik_of(track.scores)), shaped(signal), shaped(sd), model.state_names
+
+
+def _estimate(
+    verb: Callable[..., Track], model: Model, series: Series, method: Any, counted: bool = False
+) -> tuple[Estimate, Track]:
+    runner, rows = _prepared(model, series, method, counted)
+    with naming_rows(series):
+        track = verb(runner, runner.start(), rows)
+    return Estimate(*estimate_fields(track, series, runner.model), series=series), track
+
+
+def filter(model: Model, series: Series, method: Any = None) -> Estimate:
+    if isinstance(model, LinearModel):
+        return linear.filter(model, series)
+    return _estimate(Runner.filter, model, series, method)[0]
+
+
+def smooth(model: Model, series: Series, method: Any = None) -> Estimate:
+    if isinstance(model, LinearModel):
+        return linear.smooth(model, series)
+    return _estimate(Runner.smooth, model, series, method)[0]
+
+
+def loglik(model: Model, series: Series, method: Any = None) -> float:
+    if isinstance(model, LinearModel):
+        return linear.loglik(model, series)
+    runner, rows = _prepared(model, series, method)
+    with naming_rows(series):
+        return float(engine.loglik_of(runner.score(runner.start(), rows)))
+
+
+def forecast(model: Model, horizon: Horizon, method: Any = None) -> Forecast:
+    if isinstance(model, LinearModel):
+        return linear.forecast(model, horizon)
+    verb, functions = Runner.filter if horizon.ahead else Runner.smooth, general(model, horizon.past)
+    estimate, track = _estimate(verb, functions, horizon.whole, method, horizon.past.timeline.stamps is None)
+    lags = autocovariances(np.array(functions.noise_ar))
+    coloured = np.diagonal(functions.observation_cov) * lags[0, 0] if lags is not None and lags.size else 0.0
+    return cut_forecast(horizon, estimate, track.noise_var + coloured)
+
+
+def simulate(model: Model, blank: Series, rng: np.random.Generator) -> Simulation:
+    runner, rows = _prepared(model, blank, None)
+    states, signal, y = map(blank.restored, runner.simulate(rows, rng))
+    return Simulation(y[:, 0], signal[:, 0], states) if y.shape[1] == 1 else Simulation(y, signal, states)
+
+
+def standardised(innovations: np.ndarray) -> np.ndarray:
+    error, variance = innovations[..., 0], innovations[..., 1]
+    return np.asarray(error / np.sqrt(np.where((variance > 0) & (variance < INFINITE), variance, np.nan)))
+
+
+def fit(model: Model, series: Series, method: Any = None) -> Any:
+    """Maximise the filter's likelihood. Built-in autoregressions, with their many weights, use the dual filter."""
+    if isinstance(model, LinearModel):
+        return linear.fit(model, series)
+    if isinstance(model, NonlinearModel) and not isinstance(model, Nonlinear) and model.free:
+        from unnoise.inference import dual
+
+        return dual.fit(model, series, dual.Dual())
+    return fit_pool(general(model, series), [series], method)
+
+
+def fit_pool(model: Nonlinear, pool: list[Series], method: Any = None) -> Fit:
+    """Fit one set of values to all the series in `pool`."""
+    if len(model.free) > MAX_UNKNOWNS:
+        raise ValueError(f"the model has {len(model.free)} free values; the most is {MAX_UNKNOWNS}, or use Dual()")
+    longest, data = max(pool, key=lambda series: len(series.y)), [rows_of(model, series) for series in pool]
+    runner = _prepared(model, longest, method)[0]
+
+    def score(values: np.ndarray) -> np.ndarray:
+        constants = model.constants(values)
+        try:
+            return np.asarray(sum(runner.score(runner.start(constants), rows) for rows in data))
+        except Diverged:
+            return np.array([np.inf, np.inf, longest.y.size])
+
+    def scorer(values: np.ndarray, problems: np.ndarray) -> np.ndarray:
+        return np.array([[score(trial) for trial in trials] for trials in values])
+
+    def residuals(fitted: Model) -> np.ndarray:
+        constants = model.constants(optimum.values[0])
+        return np.vstack([standardised(runner.innovations(runner.start(constants), rows)) for rows in data])
+
+    coordinates = Coordinates.of(model.unknowns(longest))
+    if model.free:
+        with np.errstate(all="ignore"):
+            optimum, informative = find_maximum(scorer, coordinates, tries=3)
+        require_enough(model, informative[0])  # type: ignore[arg-type]
+    else:
+        nothing = np.empty((1, 0))
+        optimum = Optimum(nothing, nothing, engine.loglik_of(score(nothing[0])[None]), nothing, np.ones(1, bool))
+    if not optimum.loglik[0] > -1e299:
+        raise ValueError("the filter diverges at every value tried; give better first guesses with Free(start)")
+    return as_fit(model, coordinates, optimum, residuals)

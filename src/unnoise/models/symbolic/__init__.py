@@ -1,0 +1,1 @@
+"""From a NumPy function to machine code for it and its exact derivatives."""
