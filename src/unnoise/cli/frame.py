@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -26,6 +26,7 @@ class Outcome:
     summary: list[str] = field(default_factory=list)
     facts: dict[str, Any] = field(default_factory=dict)
     figures: list[Callable[[], Any]] = field(default_factory=list)
+    models: dict[str, Any] = field(default_factory=dict)  # what --save-model saves
 
 
 Job = Callable[["Readings"], Outcome]
@@ -62,9 +63,9 @@ def combined(table: dict[str, Any] | None, key: str, outcomes: dict[str, Outcome
         return Sheet.of({title: draw() for title, draw in firsts.items()})
 
     rest = [draw for one in shown.values() for draw in one.figures[1:]] if len(shown) <= 3 else []
-    return Outcome(
-        table, summary, {key: {name: one.facts for name, one in outcomes.items()}}, [overview] * bool(firsts) + rest
-    )
+    facts = {key: {name: one.facts for name, one in outcomes.items()}}
+    models = {name: model for one in outcomes.values() for name, model in one.models.items()}
+    return Outcome(table, summary, facts, [overview] * bool(firsts) + rest, models)
 
 
 def _lines(outcome: Outcome) -> list[str]:
@@ -113,7 +114,7 @@ def for_groups(readings: "Readings", job: Job) -> Outcome:
     if not outcomes:
         raise ValueError(f"every group failed; the first: {faults[0]}")
     whole = combined(_stacked(readings.by, outcomes), "groups", outcomes, f"{readings.by} ")
-    return Outcome(whole.table, whole.summary + faults, whole.facts | {"failed": failed}, whole.figures)
+    return replace(whole, summary=whole.summary + faults, facts=whole.facts | {"failed": failed})
 
 
 def check_outputs(source: Source, outputs: Outputs, more: Sequence[Path | None] = ()) -> None:
@@ -183,14 +184,22 @@ def run(
     every_column: bool = False,
     need_times: bool = False,
     position: bool = False,
+    save_model: Path | None = None,
 ) -> None:
     """The whole of a command that turns a table into a table."""
     from unnoise.io.writing import table_format
 
-    check_outputs(source, outputs)
+    check_outputs(source, outputs, [save_model])
     table_format(outputs.output)
     readings = source.read(every_column, position)
     if need_times and readings.times is None:
         raise ValueError(f"{command} needs times, and no time column was found; name it with --time")
     announce_compiling()
-    deliver(command, source, outputs, for_groups(readings, job), readings)
+    outcome = for_groups(readings, job)
+    if save_model is not None:
+        from unnoise import streams
+
+        streams.save_model(
+            next(iter(outcome.models.values())) if len(outcome.models) == 1 else outcome.models, save_model
+        )
+    deliver(command, source, outputs, outcome, readings)

@@ -19,6 +19,9 @@ from unnoise.io.wide import conditions, turned
 
 _BOOKKEEPING = re.compile(r"|#|id|index|row|n[or]\.?|record|unnamed: \d+|decimal date")
 
+_TIME_UNITS = dict.fromkeys(("s", "sec", "secs", "seconds"), "s") | dict.fromkeys(("mjd", "jd", "day", "days"), "day")
+_TIME_UNITS |= {"ms": "ms", "millis": "ms", "year": "year", "min": "min", "minutes": "min", "hours": "h"}
+
 
 @dataclass(frozen=True)
 class Request:
@@ -55,6 +58,7 @@ class Readings:
     by: str | None = None
     groups: np.ndarray | None = None  # for each row, an index into group_names
     group_names: tuple[str, ...] = ()
+    group: str = ""  # the name of the group that `split` gave these rows to
     notes: tuple[str, ...] = ()
 
     @property
@@ -69,6 +73,25 @@ class Readings:
     @property
     def error_sd(self) -> np.ndarray | None:
         return None if self.errors is None else self.errors.reshape(self.y.shape)
+
+    @property
+    def labels(self) -> list[str]:
+        """The names with their units, for the axes of plots."""
+        pairs = zip(self.names, self.units, strict=True)
+        return [f"{name} ({unit})" if unit and unit != unit_in(name) else name for name, unit in pairs]
+
+    def require(self, count: int) -> None:
+        """Refuse a column with fewer readings than this."""
+        for name, seen in zip(self.names, np.count_nonzero(self.values == self.values, axis=0), strict=True):
+            if seen < count:
+                raise ValueError(f"{name!r} has {seen} reading(s), and at least {count} are needed")
+
+    def time_texts(self, rows: Sequence[int] | np.ndarray) -> list[str]:
+        """The times of a few rows, for a sentence."""
+        times = np.asarray(rows) if self.times is None else self.times[rows]
+        if times.dtype.kind == "M":
+            return [text.replace("T", " ") for text in np.datetime_as_string(times, "auto")]
+        return [str(time) for time in self.style.written(times)]
 
     def overview(self) -> str:
         """One sentence on what was read."""
@@ -106,7 +129,7 @@ class Readings:
         ends = np.cumsum(np.bincount(self.groups, minlength=len(self.group_names)))[:-1]
         for name, rows in zip(self.group_names, np.split(np.argsort(self.groups, kind="stable"), ends), strict=True):
             if len(rows):
-                yield name, replace(self.take(rows), by=None, groups=None, group_names=())
+                yield name, replace(self.take(rows), by=None, groups=None, group_names=(), group=name)
 
 
 def _unlisted(table: Table, wanted: Sequence[str]) -> list[str]:
@@ -231,6 +254,7 @@ def _read_table(table: Table, request: Request) -> Readings:
     if len(roles) > 1 or not wanted:
         table.notes.append(f"The time is taken from {listing([table.names[k] for k in roles.values()])}.")
     unit = "s" if times.dtype.kind == "M" or style.clock else table.units[first] or unit_in(table.names[first])
+    unit = unit or _TIME_UNITS.get(bare(table.names[first]).rpartition(" ")[2], "")
     readings = _in_time_order(table, roles, replace(readings, times=times, time_name=name, time_unit=unit, style=style))
     return replace(readings, notes=tuple(table.notes))
 

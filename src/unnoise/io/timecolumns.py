@@ -112,7 +112,7 @@ def _completed(table: Table, column: int, free: Sequence[int]) -> Roles:
     partners = [k for k in free if other and k != column and _role(table, k) == other and all(table.sample[k])]
     partners = partners if len(partners) == 1 else [k for k in partners if k == column + (1 if role == "day" else -1)]
     if other and partners:
-        return {role: column, other: partners[0]}
+        return dict(sorted({role: column, other: partners[0]}.items(), reverse=True))
     hours = [k for k in free if _named(table, k, _PARTS["hour"]) and table.kinds[k] == "number"]
     minutes = [k for k in free if _named(table, k, "minute") and table.kinds[k] == "number"]
     return {role: column} | (

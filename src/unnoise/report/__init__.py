@@ -1,1 +1,1 @@
-"""Plots and the HTML report. Importing a module from here imports Matplotlib."""
+"""Results for people: sentences, plots and the HTML report."""
