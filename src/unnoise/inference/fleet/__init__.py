@@ -1,6 +1,5 @@
 """Many series at once: on vector lanes, threads, a GPU or a Dask cluster."""
 
-from unnoise.inference.fleet.each import map_series
-from unnoise.inference.fleet.results import FailedSeriesWarning, FleetResult
+import lazy_loader
 
-__all__ = ["FailedSeriesWarning", "FleetResult", "map_series"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -34,6 +34,13 @@ class Members:
     def positions(self) -> dict[Any, int]:
         return {name: i for i, name in enumerate(self.names)}
 
+    @property
+    def library(self) -> str | None:
+        """The name of the library, if the readings came in data frames."""
+        y = self.own["y"]
+        root = type(y[0] if isinstance(y, list) else y).__module__.partition(".")[0]
+        return root if root in ("pandas", "polars") else None
+
     def rows(self, i: int) -> Any:
         span = slice(int(self.starts[i]), int(self.starts[i + 1]))
         return span if self.grouped is None else self.grouped[span]

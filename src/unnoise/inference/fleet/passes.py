@@ -1,0 +1,179 @@
+"""Running the linear kernels over a packed fleet, on lanes and threads."""
+
+import threading
+from collections.abc import Callable
+from functools import partial
+from typing import Literal
+
+import numpy as np
+
+from unnoise._kernels import fleet, linear
+from unnoise._kernels.buffers import ONE, TWO, new_space
+from unnoise._kernels.history import Estimates, History
+from unnoise._kernels.lanes import WIDTH
+from unnoise.inference import engine
+from unnoise.inference.fleet.packed import Packed, batches
+from unnoise.inference.fleet.threads import run_tasks, thread_count
+from unnoise.models.system import Readings, System
+
+Verb = Literal["loglik", "filter", "smooth"]
+
+MOST_STATES_ON_LANES = 24  # beyond this, one series fills the vectors by itself
+FEWEST_SHARING = 48  # series with one pattern of gaps that repay a tape
+_TASK = 1 << 20  # rows times (states + 1) squared, in one task
+_MOST_KEPT = 1 << 25  # numbers in a tape, or in the history of one set of lanes
+_NO_INNOVATIONS = np.empty((0, 0, 2))
+
+
+def jobs_of(starts: np.ndarray, which: np.ndarray, models: np.ndarray | int = 0) -> np.ndarray:
+    jobs = np.empty((len(which), 4), np.int64)
+    jobs[:, 0], jobs[:, 1], jobs[:, 2], jobs[:, 3] = models, starts[which], starts[which + 1], starts[which]
+    jobs[:, 2] -= jobs[:, 1]
+    return jobs
+
+
+def new_history(steps: int, n: int, width: int) -> History:
+    rows = steps * width
+    parts = np.empty((rows, n)), np.empty((rows, n, n)), np.empty((rows, n + 1, n)), np.empty((rows, n))
+    return History(*parts, np.empty(steps, np.int64))
+
+
+class Processor:
+    """Runs jobs on the cores of this machine."""
+
+    shares_covariances = True
+
+    def __init__(self, threads: int | None) -> None:
+        self.threads = thread_count(threads)
+
+    def place(self, readings: Readings) -> Readings:
+        """The readings where many calls of `run` reach them quickest."""
+        return readings
+
+    def fitting_batches(self, lengths: np.ndarray, unknowns: int) -> list[slice]:
+        """Which series to fit side by side."""
+        return batches(lengths + 64, _TASK // unknowns**2 + 1)
+
+    def within_task(self) -> "Processor":
+        return Processor(1)
+
+    def require_fallback(self) -> None:
+        """Refuse if series may not be run one at a time."""
+
+    def run(
+        self, verb: Verb, system: System, readings: Readings, jobs: np.ndarray, out: Estimates | None
+    ) -> np.ndarray:
+        """Fill the jobs' rows of `out`, and return their scores. Series of like length share a set of lanes."""
+        n, scores, scratch = system.n_states, np.empty((len(jobs), 3)), threading.local()
+        order = np.argsort(-jobs[:, 2], kind="stable") if len(jobs) and np.ptp(jobs[:, 2]) else slice(None)
+        jobs, alone = jobs[order], 0
+        # A series runs alone while its lanes would mostly idle, or their history be too large.
+        while alone < len(jobs) and (
+            n > MOST_STATES_ON_LANES
+            or (jobs[alone, 2] > 4096 and jobs[alone : alone + WIDTH, 2].sum() < 2 * jobs[alone, 2])
+            or (verb == "smooth" and jobs[alone, 2] * WIDTH * n * (2 * n + 3) > _MOST_KEPT)
+        ):
+            alone += 1
+        size = _TASK // (n + 1) ** 2 * (4 if verb == "loglik" else 1) // 4 + 1
+        tasks = [(1, own) for own in batches(jobs[:alone, 2], size)]
+        tasks += [(WIDTH, slice(alone + s.start, alone + s.stop)) for s in batches(jobs[alone:, 2], size, WIDTH)]
+
+        def run_task(task: tuple[int, slice]) -> None:
+            width, own = task
+            space = engine.space_for(system, width)
+            if verb != "smooth":
+                linear.forward(space, ONE, system, readings, jobs[own], 0, 0, scores[own], _NO_INNOVATIONS, out, None)
+                return
+            steps = int(jobs[own][::width, 2].sum())
+            if steps * width > getattr(scratch, "room", 0) or steps > len(scratch.history.origins):
+                scratch.history, scratch.room = new_history(steps, n, width), steps * width
+            careful = n // 2
+            while True:
+                arguments = (0, careful, scores[own], _NO_INNOVATIONS, None, scratch.history)
+                linear.forward(space, TWO, system, readings, jobs[own], *arguments)
+                if not (failed := linear.backward(space, system, jobs[own], scratch.history, out)):
+                    return
+                careful = 2 * max(failed, careful)
+
+        run_tasks(run_task, tasks, self.threads)
+        scores[order] = scores.copy()
+        return scores
+
+
+def processor_for(device: str, threads: int | None) -> Processor:
+    if device == "cpu":
+        return Processor(threads)
+    if device != "cuda":
+        raise ValueError(f'device is {device!r}; give "cpu" or "cuda"')
+    from unnoise.inference.fleet.cuda import Gpu
+
+    return Gpu()
+
+
+def sharing(packed: Packed, system: System) -> tuple[list[np.ndarray], np.ndarray]:
+    """The large groups of series that have the same covariances, and the series that are left."""
+    which, (n, m) = packed.ordinary, (system.n_states, system.n_sensors)
+    if len(system.rates) > 1 or len(which) < FEWEST_SHARING:
+        return [], which
+    which = which[np.argsort(packed.patterns[which], kind="stable")]
+    patterns = packed.patterns[which]
+    edges = np.flatnonzero(np.concatenate([[True], patterns[1:] != patterns[:-1], [True]]))
+    short = packed.members.lengths[which[edges[:-1]]] * (3 * n * n + 4 * m * n + m * m + 16 * n) <= _MOST_KEPT
+    large = (np.diff(edges) >= FEWEST_SHARING) & short
+    groups = [which[edges[k] : edges[k + 1]] for k in np.flatnonzero(large)]
+    return groups, np.sort(which[~large.repeat(np.diff(edges))])
+
+
+def _replay(
+    verb: Verb, system: System, packed: Packed, group: np.ndarray, out: Estimates, threads: int | None
+) -> np.ndarray:
+    n, m, steps, firsts = system.n_states, system.n_sensors, packed.members.lengths[group[0]], packed.starts[group]
+    tape, scores = fleet.new_tape(steps, n, m), np.empty((len(group), 3))
+    fleet.record(new_space(n, m, fixed=False), system, packed.readings, firsts[0], tape)
+
+    def run_task(own: slice) -> None:
+        kept = np.empty(2 * n * WIDTH * steps if verb == "smooth" else 0)
+        fleet.replay(
+            engine.space_for(system, WIDTH), system, packed.readings.y, firsts[own], tape, kept, scores[own], out
+        )
+
+    run_tasks(run_task, batches(np.full(len(group), steps), _TASK // (4 * n) + 1, WIDTH), threads)
+    return scores
+
+
+def run_fleet(verb: Verb, system: System, packed: Packed, processor: Processor) -> tuple[Estimates, np.ndarray]:
+    """Estimates for every packed row, and each series' log-likelihood: NaN for one that must be run alone.
+
+    `system` holds one model, or one for each series. If every series has the same covariances, `cov` and
+    `signal_sd` hold them just once.
+    """
+    n, m, count, rows = system.n_states, system.n_sensors, len(packed.members), int(packed.starts[-1])
+    groups, rest = sharing(packed, system) if processor.shares_covariances else ([], packed.ordinary)
+    scores = np.full((count, 3), np.nan)
+    run: Callable[..., np.ndarray] = partial(processor.run, verb, system, packed.readings)
+    once = bool(groups) and len(groups[0]) == count
+    out = engine.new_estimates(-1 if verb == "loglik" else 0 if once else rows, n, m)
+    if once and verb != "loglik":
+        out = out._replace(mean=np.empty((rows + 1, n)), signal=np.empty((rows + 1, m)))
+    jobs = jobs_of(packed.starts, rest, rest if len(system.rates) > 1 else 0)
+    scores[rest] = run(jobs, None if verb == "loglik" else out)
+    for group in groups:
+        scores[group] = _replay(verb, system, packed, group, out, processor.threads)
+        if verb != "loglik":
+            job, steps = jobs_of(packed.starts, group[:1]) * [1, 1, 1, 0], int(packed.members.lengths[group[0]])
+            run(job, first := engine.new_estimates(steps, n, m))
+            if once:
+                out = out._replace(cov=first.cov, signal_sd=first.signal_sd)
+            else:
+                _spread(out, first, packed.starts[group], steps)
+    loglik = engine.loglik_of(scores)
+    if verb != "loglik":
+        loglik[~np.isfinite(out.mean[np.maximum(packed.starts[1:] - 1, 0)]).all(axis=1)] = np.nan
+    return out, np.where(np.isfinite(loglik), loglik, np.nan)
+
+
+def _spread(out: Estimates, first: Estimates, starts: np.ndarray, steps: int) -> None:
+    """Copy one series' covariances to the rows of others."""
+    for target, source in ((out.cov, first.cov), (out.signal_sd, first.signal_sd)):
+        windows = np.lib.stride_tricks.sliding_window_view(target, steps, axis=0, writeable=True)
+        np.moveaxis(windows, -1, 1)[starts] = source[:-1]
