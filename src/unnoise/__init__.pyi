@@ -1,4 +1,5 @@
 from .audio import denoise_audio as denoise_audio
+from .changes import Changes as Changes
 from .changes import changepoints as changepoints
 from .denoising import denoise as denoise
 from .inference.dual import Dual as Dual
@@ -14,6 +15,7 @@ from .inference.selection import forecast_automatically as forecast_automaticall
 from .inference.selection import select_model as select_model
 from .inference.selection import smooth_automatically as smooth_automatically
 from .inference.switching import Mixture as Mixture
+from .inference.switching import ModeEstimate as ModeEstimate
 from .inference.verbs import filter as filter
 from .inference.verbs import fit as fit
 from .inference.verbs import forecast as forecast
@@ -28,6 +30,7 @@ from .models.structural import autoregressive as autoregressive
 from .models.structural import constant_acceleration as constant_acceleration
 from .models.structural import constant_velocity as constant_velocity
 from .models.structural import cycle as cycle
+from .models.structural import damped_trend as damped_trend
 from .models.structural import local_level as local_level
 from .models.structural import local_trend as local_trend
 from .models.structural import regression as regression

@@ -80,7 +80,9 @@ def _offer(stories: Stories, choices: Choices, prices: np.ndarray, suspects: np.
                         error - stories.last_wild[lane, k],
                     )
                     stuck = base + STUCK + 0.25 * repeat * repeat / variance
-                    wild += min(heavy + AGAIN, stuck) if repeat == repeat else heavy + prices[0]
+                    size = stories.last_wild[lane, k] ** 2 + variance
+                    alike = 0.5 * np.log(size) + np.log(1.25 * (1 + error * error / size))  # as wild as the last
+                    wild += min(min(heavy, alike) + AGAIN, stuck) if repeat == repeat else heavy + prices[0]
                     jump, splits = jump + heavy, True
                 else:
                     wild, jump = wild + usual, jump + usual
@@ -247,8 +249,8 @@ def search(
 ) -> None:
     """Carry `stories` through more rows of one series.
 
-    `prices` are the costs of a wild reading, a jump and a restart; `shapes[0 or 1, sensor]` the variances that those two
-    give the states, per squared innovation. `suspects` marks readings not to trust while the state is diffuse.
+    `prices` are the costs of a wild reading, a jump and a restart; `shapes[0 or 1, sensor]` the variances that those
+    two give the states, per squared innovation. `suspects` marks readings not to trust while the state is diffuse.
     While there is room, `events` receives rows (event before, row, kind, then for each sensor 1 if wild, or the squared
     size of its jump). Unless it is None, `out` receives the estimate of the story that leads at each row, and
     `verdicts` its kind, followed by 1 for each reading that it used.

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .buffers import ONE, Buffer, Space, along, constructor, gather, like, matrix, strips, vector
-from .constants import CHAIN
+from .constants import CHAIN, DAMPED
 from .jit import routine, step
 from .kalman import Belief, Dynamics, eliminate, factor
 from .lanes import Number, cos, exp, sin, trim, where
@@ -34,12 +34,21 @@ def load_prior(belief: Belief, scratch: Buffer, system: Any, models: Any) -> Non
     factor(belief.U, belief.d, scratch)
 
 
+_MEAN_KEPT = (1 / 5040, -1 / 720, 1 / 120, -1 / 24, 1 / 6, -1 / 2, 1.0)
+_SUMMED = (127 / 181440, -1 / 320, 31 / 2520, -1 / 24, 7 / 60, -1 / 4, 1 / 3)
+
+
+@step
+def _series(c: tuple[float, ...], x: Number) -> Number:
+    return (((((c[0] * x + c[1]) * x + c[2]) * x + c[3]) * x + c[4]) * x + c[5]) * x + c[6]
+
+
 @routine
 def discretise(Ft: Buffer, Q: Buffer, blocks: np.ndarray, rates: np.ndarray, models: Any, dt: Number) -> None:
     """Write the exact transition and noise of each continuous-time block over a gap of dt.
 
     `blocks` has rows (kind, first state, size). `rates[model]` has three rows over the states: the variance
-    gained in unit time and, at the first state of a rotation, its decay rate and its angular speed.
+    gained in unit time and, at the first state of a block, its decay rate and its angular speed.
     """
     n = len(Ft)
     for b in range(blocks.shape[0]):
@@ -58,15 +67,23 @@ def discretise(Ft: Buffer, Q: Buffer, blocks: np.ndarray, rates: np.ndarray, mod
                     Q[j, i] = Q[i, j] = cov * dt
         else:
             decay, angle = gather(Ft, rates, models, n + first) * dt, gather(Ft, rates, models, 2 * n + first) * dt
-            kept = exp(-decay)
-            series = 1.0 - decay * (1.0 - decay * (2.0 / 3.0 - decay * (1.0 / 3.0 - decay * (2.0 / 15.0))))
-            gained = dt * where(decay > 1e-3, (1.0 - kept * kept) / (2.0 * decay), series)
-            along = kept * cos(angle)
-            for i in range(first, first + size):
-                Ft[i, i], Q[i, i] = along, gather(Ft, rates, models, i) * gained
-            if size == 2:
-                across = kept * trim(sin(angle), 4e-16 * angle)
-                Ft[first + 1, first], Ft[first, first + 1] = across, -across
+            kept, brief = exp(-decay), decay < 0.02  # where series are more exact than differences
+            mean = where(brief, _series(_MEAN_KEPT, decay), (1.0 - kept) / decay)
+            gained = dt * mean * (0.5 + 0.5 * kept)
+            if blocks[b, 0] == DAMPED:
+                noise, last = gather(Ft, rates, models, first + 1), first + 1
+                summed = where(brief, _series(_SUMMED, decay), (1.0 - mean * (1.5 - 0.5 * kept)) / (decay * decay))
+                Ft[first, first], Ft[last, first], Ft[last, last] = like(Ft, 1.0), dt * mean, kept
+                Q[first, first] = dt * (gather(Ft, rates, models, first) + noise * dt * dt * summed)
+                Q[first, last] = Q[last, first] = noise * 0.5 * (dt * mean) * (dt * mean)
+                Q[last, last] = noise * gained
+            else:
+                straight = kept * cos(angle)
+                for i in range(first, first + size):
+                    Ft[i, i], Q[i, i] = straight, gather(Ft, rates, models, i) * gained
+                if size == 2:
+                    across = kept * trim(sin(angle), 4e-16 * angle)
+                    Ft[first + 1, first], Ft[first, first + 1] = across, -across
 
 
 @step

@@ -70,14 +70,14 @@ def forecast(model: LinearModel, horizon: Horizon, method: Any = None) -> Foreca
     return cut_forecast(horizon, estimate, model.system(horizon.whole).observation_var[0])
 
 
-def _draw(system: System, series: Series, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def draw(system: System, series: Series, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """States, signals and readings from the prior, with diffuse states held at their initial mean."""
     known_start = system._replace(initial_cov=np.where(system.initial_cov >= DIFFUSE, 0.0, system.initial_cov))
     return engine.run_simulation(known_start, engine.readings_of(series), rng)
 
 
 def simulate(model: LinearModel, blank: Series, rng: np.random.Generator) -> Simulation:
-    states, signal, y = map(blank.restored, _draw(model.system(blank), blank, rng))
+    states, signal, y = map(blank.restored, draw(model.system(blank), blank, rng))
     return Simulation(y[:, 0], signal[:, 0], states) if y.shape[1] == 1 else Simulation(y, signal, states)
 
 
@@ -91,7 +91,7 @@ def sample_paths(model: LinearModel, series: Series, n: int, rng: np.random.Gene
         )
     paths = np.empty((n, *estimate.mean.shape))
     for path in paths:
-        states, _, y = _draw(system, series, rng)
+        states, _, y = draw(system, series, rng)
         made_up = engine.readings_of(replace(series, y=y + 0.0 * series.y))
         path[:] = estimate.mean + series.restored(states - engine.run_smoother(system, made_up)[0].mean[:-1])
     return paths

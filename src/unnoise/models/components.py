@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from unnoise._kernels.constants import CHAIN, DIFFUSE, ROTATION
+from unnoise._kernels.constants import CHAIN, DAMPED, DIFFUSE, ROTATION
 from unnoise.models import discrete
 from unnoise.models.parameters import Free, Unknown, Value, unknown_sd
 from unnoise.series import Series
@@ -58,6 +58,11 @@ def _rates(variances: np.ndarray) -> np.ndarray:
     return rates
 
 
+def _derivative_noise(order: int, name: str, free: Free, timeline: Timeline, change: float) -> Unknown:
+    guess = 0.5 * change * 0.1**order / timeline.step ** (order + 0.5)
+    return unknown_sd(name, free, guess, timeline.size ** -(order + 1.0))
+
+
 @dataclass(frozen=True, eq=False)
 class Motion(Component):
     """A level and its derivatives. The settings are the sd that each of the last states gains in unit time."""
@@ -74,10 +79,23 @@ class Motion(Component):
         return Block(observation, None, ((CHAIN, 0, size),), rates)
 
     def unknown(self, index: int, name: str, free: Free, timeline: Timeline, change: float) -> Unknown:
-        order = len(self.states) - len(self.settings) + index
-        return unknown_sd(
-            name, free, 0.5 * change * 0.1**order / timeline.step ** (order + 0.5), timeline.size ** -(order + 1.0)
-        )
+        return _derivative_noise(len(self.states) - len(self.settings) + index, name, free, timeline, change)
+
+
+@dataclass(frozen=True, eq=False)
+class DampedMotion(Motion):
+    """A level and its slope, which fades over the time given by a last setting."""
+
+    def block(self, series: Series, values: np.ndarray) -> Block:
+        rates, start = _rates(values[:, :2] ** 2), np.zeros((len(values), 2, 2))
+        rates[:, 1, 0] = 1 / values[:, 2]
+        start[:, 0, 0], start[:, 1, 1] = DIFFUSE, rates[:, 0, 1] * values[:, 2] / 2
+        return Block(np.eye(1, 2), start, ((DAMPED, 0, 2),), rates)
+
+    def unknown(self, index: int, name: str, free: Free, timeline: Timeline, change: float) -> Unknown:
+        if index == 2:
+            return Unknown(name, "positive", free.start or 10 * timeline.step)
+        return _derivative_noise(index, name, free, timeline, change)
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,7 +17,7 @@ import numpy as np
 
 from unnoise._kernels.constants import DIFFUSE
 from unnoise.models.base import LinearModel
-from unnoise.models.components import Autoregression, Component, Cycle, Motion, Regression, Seasonal
+from unnoise.models.components import Autoregression, Component, Cycle, DampedMotion, Motion, Regression, Seasonal
 from unnoise.models.parameters import Free, Unknown, Value, checked_count, checked_sd, unknown_sd
 from unnoise.models.system import System, require_size
 from unnoise.series import Series, as_floats, as_table, checked_inputs, typical_change
@@ -211,6 +211,13 @@ def _sds(**given: Sd) -> tuple[tuple[str, Value], ...]:
     return tuple((name, checked_sd(value, name)) for name, value in given.items())
 
 
+def _lengths(**given: Sd) -> tuple[tuple[str, Value], ...]:
+    for name, value in given.items():
+        if not (value is None or isinstance(value, Free) or 0 < value < np.inf):
+            raise ValueError(f"{name} is {value}; give a length of time above 0, or Free()")
+    return _sds(**given)
+
+
 def local_level(drift_sd: Sd = None, noise_sd: Noise = None, *, dims: int = 1) -> Structural:
     """A level that wanders as a random walk, gaining `drift_sd` in unit time."""
     return _model(Motion("level", _sds(drift_sd=drift_sd), ("level",)), noise_sd, dims)
@@ -219,6 +226,14 @@ def local_level(drift_sd: Sd = None, noise_sd: Noise = None, *, dims: int = 1) -
 def local_trend(drift_sd: Sd = None, slope_sd: Sd = None, noise_sd: Noise = None, *, dims: int = 1) -> Structural:
     """A level and its slope, both of which wander."""
     return _model(Motion("trend", _sds(drift_sd=drift_sd, slope_sd=slope_sd), ("level", "slope")), noise_sd, dims)
+
+
+def damped_trend(
+    drift_sd: Sd = None, slope_sd: Sd = None, slope_memory: Sd = None, noise_sd: Noise = None, *, dims: int = 1
+) -> Structural:
+    """A local trend whose slope fades towards zero over a time `slope_memory`, so it does not run on through gaps."""
+    settings = _sds(drift_sd=drift_sd, slope_sd=slope_sd) + _lengths(slope_memory=slope_memory)
+    return _model(DampedMotion("damped trend", settings, ("level", "slope")), noise_sd, dims)
 
 
 def constant_velocity(dims: int = 1, acceleration_sd: Sd = None, noise_sd: Noise = None) -> Structural:
@@ -264,10 +279,7 @@ def cycle(period: Sd = None, memory: Sd = None, cycle_sd: Sd = None, noise_sd: N
 
     Unlike a season's, its period can be learnt: give `Free(start)` with a guess.
     """
-    for name, value in (("period", period), ("memory", memory)):
-        if not (value is None or isinstance(value, Free) or 0 < value < np.inf):
-            raise ValueError(f"{name} is {value}; give a length of time above 0, or Free()")
-    return _model(Cycle("cycle", _sds(period=period, memory=memory, cycle_sd=cycle_sd)), noise_sd)
+    return _model(Cycle("cycle", _lengths(period=period, memory=memory) + _sds(cycle_sd=cycle_sd)), noise_sd)
 
 
 def autoregressive(

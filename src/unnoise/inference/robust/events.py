@@ -7,7 +7,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from unnoise._kernels import robust
-from unnoise._kernels.constants import CHAIN
+from unnoise._kernels.constants import ROTATION
 from unnoise._kernels.history import Estimates
 from unnoise._kernels.lanes import WIDTH
 from unnoise.inference import engine
@@ -17,7 +17,7 @@ from unnoise.series import Series
 # The least and greatest chances of a row being wild, a jump, or a restart. Between them the data decide.
 _RAREST = np.array([2e-3, 2e-5, 1e-5])
 _COMMONEST = np.array([0.1, 0.01, 0.005])
-_OPENING = 3  # fewer readings than this before the first jump are wild, not a level of their own
+_CONFIRMED = 3  # fewer readings than this before the first jump, or from the last one on, are wild
 
 
 class Events(NamedTuple):
@@ -64,7 +64,9 @@ def jump_shapes(system: System, step: float) -> np.ndarray:
     H, shapes = system.observation[0].reshape(-1, m, n), np.zeros((2, m, n))
     seen = np.sqrt((H * H).mean(axis=0))
     for k in range(m):
-        levels = [(first, size) for kind, first, size in system.blocks if kind == CHAIN and np.all(H[:, k, first] == 1)]
+        levels = [
+            (first, size) for kind, first, size in system.blocks if kind != ROTATION and np.all(H[:, k, first] == 1)
+        ]
         if levels:
             first, size = levels[0]
             shapes[0, k, first], shapes[1, k, first : first + size] = 1.0, step ** (-2.0 * np.arange(size))
@@ -129,10 +131,13 @@ class Search:
         wild[rows[kinds == robust.WILD]] = records[kinds == robust.WILD, 3:] > 0
         jumps = np.flatnonzero(kinds >= robust.JUMP)
         taken = (readings.y == readings.y) & ~wild
-        while len(jumps) and len(taken) > 4 * _OPENING and taken[: rows[jumps[0]]].any(axis=1).sum() < _OPENING:
-            opening = slice(rows[jumps[0]])
-            wild[opening] |= taken[opening] & (records[jumps[0], 3:] > 0)
-            jumps = jumps[1:]
+        for end in (0, -1) if len(taken) > 4 * _CONFIRMED else ():
+            while len(jumps):
+                edge = slice(rows[jumps[end]], None) if end else slice(rows[jumps[end]])
+                if np.count_nonzero(taken[edge].any(axis=1)) >= _CONFIRMED:
+                    break
+                wild[edge] |= taken[edge] & (records[jumps[end], 3:] > 0)
+                jumps = np.delete(jumps, end)
         return Events(wild, rows[jumps], kinds[jumps] - robust.JUMP, records[jumps, 3:])
 
 

@@ -57,4 +57,8 @@ def find_scales(system: System, series: Series) -> np.ndarray | None:
         constant, weights = np.log(likelihoods[:, 0]).sum(), np.empty_like(likelihoods)
         gain += weigh_regimes(likelihoods, SWITCH, weights) - constant
         scales[first:stop] = (weights[first - start :] @ np.sqrt(BANK)) ** 2
-    return scales if gain > EVIDENCE else None
+    if not gain > EVIDENCE:
+        return None
+    taken = np.flatnonzero((series.y == series.y).any(axis=1))
+    scales[: taken[-1], 0] = scales[taken[np.searchsorted(taken, np.arange(taken[-1]))], 0]  # one scale for a whole gap
+    return scales

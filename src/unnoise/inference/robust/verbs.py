@@ -10,6 +10,7 @@ from unnoise.inference.fitting import fit_linear_model
 from unnoise.inference.future import Horizon, cut_forecast
 from unnoise.inference.learnt import Fit
 from unnoise.inference.robust.events import Events, Search, adjusted, find_events, suspects
+from unnoise.inference.robust.pardons import pardoned
 from unnoise.inference.robust.regimes import find_scales
 from unnoise.models.base import LinearModel
 from unnoise.results import Estimate, Forecast, RobustEstimate
@@ -17,7 +18,6 @@ from unnoise.series import Series
 
 ROUNDS = 6  # of fitting and searching in turn
 RARE = 0.15  # if more rows than this are wild or jumps, they are just what the noise is like
-_PARDON = 3.5  # standard deviations from the smoothed signal within which a reading is not wild after all
 
 
 @dataclass(frozen=True)
@@ -57,18 +57,9 @@ def smooth(model: LinearModel, series: Series, method: Robust) -> RobustEstimate
     events, scaled = explain(_linear(model), series, method.adapt)
     system = model.system(series)
     estimate = linear.smooth(model, adjusted(scaled, events, system))
-    rows, sensors = np.nonzero(events.wild)
-    noise = np.broadcast_to(system.observation_var[0], series.y.shape)[rows, sensors]
-    noise = noise * (1.0 if scaled.scales is None else scaled.scales[rows, 1])
-    noise = noise + (0.0 if series.error_var is None else series.error_var[rows, sensors])
-    signal, sd = (
-        series.sorted(part.reshape(series.y.shape))[rows, sensors] for part in (estimate.signal, estimate.signal_sd)
-    )
-    fitting = (series.y[rows, sensors] - signal) ** 2 < _PARDON**2 * (noise + sd * sd)
-    if fitting.any():
-        events.wild[rows[fitting], sensors[fitting]] = False
+    if milder := pardoned(events, scaled, system, estimate):
         del estimate
-        estimate = linear.smooth(model, adjusted(scaled, events, system))
+        events, estimate = milder, linear.smooth(model, adjusted(scaled, milder, system))
     return _flagged(estimate, series, events.wild, np.bincount(events.rows, minlength=len(series.y)) > 0)
 
 

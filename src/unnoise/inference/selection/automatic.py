@@ -1,15 +1,21 @@
 """Smoothing and forecasting with no settings: what the commands do."""
 
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from unnoise.inference import engine, verbs
 from unnoise.inference.learnt import Fit
 from unnoise.inference.robust import Robust
+from unnoise.inference.robust.pardons import resolution
 from unnoise.inference.selection.search import select_model
 from unnoise.results import Estimate, Forecast
 from unnoise.series import Series, prepare
 
-SHORT = 50_000  # rows times states below which compiling for the model's own size would not pay
+SHORT = (
+    2_000_000  # work, in rows times (states squared + 30), below which compiling for the model's own size would not pay
+)
 
 
 def _fitted(series: Series, model: Any, robust: bool, purpose: Any) -> Fit:
@@ -22,7 +28,7 @@ def _fitted(series: Series, model: Any, robust: bool, purpose: Any) -> Fit:
 
 
 def _is_short(fit: Fit, series: Series) -> bool:
-    return len(series.y) * len(fit.model.state_names(series)) < SHORT
+    return len(series.y) * (len(fit.model.state_names(series)) ** 2 + 30) < SHORT
 
 
 def smooth_automatically(
@@ -36,7 +42,13 @@ def smooth_automatically(
     series = prepare(y, times, error_sd)
     fit = _fitted(series, model, robust, "smooth")
     with engine.any_size(_is_short(fit, series)):
-        return fit, verbs.smooth(fit, series, method=Robust(adapt=True) if robust else None)
+        estimate: Estimate = verbs.smooth(fit, series, method=Robust(adapt=True) if robust else None)
+    # Readings that are rounded or held can look free of noise, but the signal is known no better than their steps.
+    unexplained = resolution(series.y) ** 2 / 12 - fit.model.system(series).observation_var[0].min(axis=0)
+    if series.error_var is None and np.any(unexplained > 0):
+        extra = series.labels.shaped(np.maximum(unexplained, 0.0)[None])
+        estimate = replace(estimate, signal_sd=np.sqrt(estimate.signal_sd**2 + extra))
+    return fit, estimate
 
 
 def forecast_automatically(

@@ -9,6 +9,7 @@ import numpy as np
 from unnoise.inference import engine
 from unnoise.inference.learnt import Fit
 from unnoise.inference.robust.events import Events, adjusted, suspects
+from unnoise.inference.robust.pardons import resolution
 from unnoise.inference.robust.verbs import fit_given, fit_with_events
 from unnoise.inference.selection.seasons import propose_seasons, ringing_period
 from unnoise.models import structural
@@ -20,7 +21,7 @@ from unnoise.timeline import Timeline
 SAMPLE = 4096  # rows on which models are compared
 FINAL_SAMPLE = 32768  # rows on which the chosen one is fitted
 FOLDS = 8
-SMALL = 8  # states up to which a model is cross-validated
+SMALL = 16  # states up to which a model is cross-validated
 _ROUGH: dict[str, Any] = {"gain": 1e-3, "tries": 1}
 
 
@@ -97,11 +98,24 @@ class _Contest:
         return sorted(self.trials, key=lambda trial: trial.loss)
 
     def cross_validate(self) -> None:
-        """Rank by the error at left-out readings as well, which is what a smoother is judged by."""
-        for i, trial in enumerate(self.trials):
-            error = np.nanmean(blank_errors(trial.fit.model, self.series, self.events) ** 2)
-            loss = 0.5 * self.count * self.series.y.shape[1] * math.log(np.fmin(error, 1e300) + 1e-300)
-            self.trials[i] = trial._replace(loss=0.8 * (loss + self.penalty(trial.model)) + 0.2 * trial.loss)
+        """Rank by the error at left-out readings as well, which is what a smoother is judged by.
+
+        Where a few large errors make up the total, it is worth fewer readings, and plainer models gain.
+        """
+        errors = np.array([blank_errors(trial.fit.model, self.series, self.events) for trial in self.trials])
+        errors = np.fmin(np.abs(errors[:, np.isfinite(errors[0])]), 1e100)
+        errors = errors / (errors.mean(axis=1).min() + 1e-300) + 1e-9
+        squares = (errors**2).mean(axis=1)
+        best = errors[squares.argmin()]
+        worth = len(best) * min(1.0, 3 * squares.min() ** 2 / (best**4).mean())
+        folds = [errors[:, k::FOLDS] for k in range(FOLDS)]  # by logarithms, so that no one fold decides
+        losses = worth * np.mean(
+            [0.25 * np.log((e * e).mean(axis=1)) + 0.5 * np.log(e.mean(axis=1)) for e in folds], axis=0
+        )
+        for i, (trial, loss) in enumerate(zip(self.trials, losses.tolist(), strict=True)):
+            penalty = self.penalty(trial.model)
+            ahead = (trial.loss - penalty) * worth / len(best)
+            self.trials[i] = trial._replace(loss=0.8 * loss + 0.2 * ahead + penalty + (i > 0))
 
 
 def _states(model: Structural, series: Series) -> int:
@@ -136,23 +150,23 @@ def _compete(whole: Series, series: Series, robust: bool, purpose: str) -> list[
             best, kept = trial, [*kept, season]
     for motion in (level, velocity) if kept else ():
         contest.enter(sum(kept, motion), best.fit)
-    if count >= 40:
-        contest.enter(sum(kept, level) + structural.autoregressive(1), best.fit)
-        contest.enter(sum(kept, velocity) + structural.autoregressive(1), best.fit)
-    if count >= 40 and not kept:
-        if purpose == "smooth":  # it forecasts wildly
-            contest.enter(structural.constant_acceleration(dims))
-        period, plain = (
-            ringing_period(
-                adjusted(series, events._replace(rows=events.rows[:0]), level.with_values(np.ones(2)).system(series))
-            ),
-            level,
-        )
+    if count < 40:
+        return contest.ranked()
+    for motion in (level, velocity):
+        contest.enter(sum(kept, motion) + structural.autoregressive(1), best.fit)
+    drift = None if "drift_sd" in best.model.free and "slope_sd" in best.model.free else 0.0
+    contest.enter(sum(kept, structural.damped_trend(drift, dims=dims)))
+    if not kept:
+        period = ringing_period(replace(series, y=np.where(events.wild, np.nan, series.y)))
         for motion in (level, velocity) if period else ():
             contest.enter(motion + structural.cycle(Free(period)))
         if series.timeline.uneven is None:
-            contest.enter(plain + structural.autoregressive(2))
-    if purpose == "smooth" and states <= SMALL and count >= 40:
+            contest.enter(level + structural.autoregressive(2))
+    if purpose == "smooth" and not kept:  # it forecasts wildly
+        contest.enter(structural.constant_acceleration(dims))
+    if purpose == "smooth" and resolution(series.y).all():
+        contest.enter(Structural((replace(level.components[0], title="level, read without noise"),), (0.0,), dims))
+    if purpose == "smooth" and max(_states(trial.model, whole) for trial in contest.trials) <= SMALL:
         contest.cross_validate()
     return contest.ranked()
 
@@ -161,12 +175,13 @@ def _without_echoes(series: Series) -> Series:
     """Blank the rows that a logger wrote twice, which would pass for proof that there is no noise."""
     if series.timeline.uneven is None:
         return series
-    repeats = np.flatnonzero(np.diff(series.timeline.uneven) == 0) + 1
-    echoes = ~(np.abs(series.y[repeats] - series.y[repeats - 1]) > 0).any(axis=0)
-    if not len(repeats) or not echoes.any():
-        return series
-    y = series.y.copy()
-    y[repeats] = np.where(echoes & (y[repeats] == y[repeats - 1]), np.nan, y[repeats])
+    y, times = series.y.copy(), series.timeline.uneven
+    for column in y.T:
+        taken = np.flatnonzero(column == column)
+        repeats = np.flatnonzero(np.diff(times[taken]) == 0)
+        echoes = repeats[column[taken[repeats]] == column[taken[repeats + 1]]]
+        if 2 * len(echoes) >= len(repeats):
+            column[taken[echoes + 1]] = np.nan
     return replace(series, y=y)
 
 
