@@ -19,10 +19,10 @@ COMPONENTS = 5  # normal densities in the mixture that describes one source
 def power_scores(
     y: np.ndarray, count: int, contrast: np.ndarray, score: np.ndarray, slope: np.ndarray, sums: np.ndarray
 ) -> None:
-    """For G(y) = (y^2 + c)^p with (p, c) = contrast[i], write G' and G'', and add G, G'' and |y| to sums[i]."""
+    """For G(y) = (y^2 + c)^p with (p, c) = contrast[i], write G' and G'', and add G, G'', G'^2 and |y| to sums[i]."""
     for i in range(len(y)):
         power, corner = repeated(contrast[i, 0]), repeated(contrast[i, 1])
-        cost = curvature = size = repeated(0.0)
+        cost = curvature = square = size = repeated(0.0)
         for t in range(0, y.shape[1], RUN):
             x = load(y, i, t)
             base = x * x + corner
@@ -32,10 +32,12 @@ def power_scores(
             second = gain * (1.0 + 2.0 * (power - 1.0) * x * x * inverse)
             store(score, i, t, gain * x)
             store(slope, i, t, second)
-            cost, curvature, size = cost + value, curvature + second, size + absolute(x)
+            cost, curvature = cost + value, curvature + second
+            square, size = square + (gain * x) * (gain * x), size + absolute(x)
         sums[i, 0] += summed(cost)
         sums[i, 1] += summed(curvature)
-        sums[i, 2] += summed(size)
+        sums[i, 2] += summed(square)
+        sums[i, 3] += summed(size)
 
 
 @step
@@ -86,13 +88,14 @@ def tally_sites(
     sums: np.ndarray,
     moments: np.ndarray,
 ) -> None:
-    """Add up the free energy, its second derivative and the sites' squared error, and each component's moments of z.
+    """Add up the free energy, the sites' squared error and excess curvature, and each component's moments.
 
-    `site` is overwritten with the derivative of the free energy with respect to the Wiener output.
+    `site` is overwritten with the derivative of the free energy with respect to the Wiener output, and `cavity`
+    with the excess: how far the second derivative is from the one that the shared precision stands for.
     """
     for i in range(len(cavity)):
         stretch, precision, share = repeated(shared[i, 0]), repeated(shared[i, 1]), repeated(1.0 / shared[i, 2])
-        energy = curvature = unsettled = repeated(0.0)
+        energy = unsettled = mismatch = repeated(0.0)
         for k in range(COMPONENTS):
             for order in range(3):
                 store(work, 1 + order, k * RUN, 0.0)
@@ -114,12 +117,14 @@ def tally_sites(
             slope, assumed = stretch * (real * z - pull), real * (load(site, i, t) - precision * r) * share
             reaction = assumed * (r - load(wiener, i, t))
             energy += real * (LN2 * (top + log2(mass)) + 0.5 * (z * z - reaction))
-            curvature += second
             unsettled += (slope - assumed) * (slope - assumed)
             store(site, i, t, slope)
+            excess = second * stretch * stretch + real * precision * share
+            mismatch += excess
+            store(cavity, i, t, excess)
         sums[i, 0] += summed(energy)
-        sums[i, 1] += summed(curvature)
-        sums[i, 2] += summed(unsettled)
+        sums[i, 1] += summed(unsettled)
+        sums[i, 2] += summed(mismatch)
         for k in range(COMPONENTS):
             for order in range(3):
                 moments[order, i, k] += summed(load(work, 1 + order, k * RUN))

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from unnoise.separation.channels import Channels, chunks, screen
+from unnoise.separation.channels import Channels, screen
 from unnoise.separation.demixer import Demixer
 from unnoise.separation.densities import Mixtures
 from unnoise.separation.ica import SOLVERS
@@ -13,7 +13,7 @@ from unnoise.separation.progress import Progress
 from unnoise.separation.result import Separation, source_names
 from unnoise.separation.search import Found, Search
 from unnoise.separation.theory import cramer_rao_floor
-from unnoise.series import as_floats, as_table
+from unnoise.series import Labels, as_floats, as_table
 
 
 def _check_choice(name: str, value: str, choices: Any) -> None:
@@ -57,6 +57,40 @@ def _arranged(found: Found, correlations: np.ndarray) -> Found:
     return found._replace(mixing=mixing, demixing=demixing, kappas=found.kappas[order], mixtures=mixtures)
 
 
+def _described(
+    search: Search, found: Found, channels: Channels, table: np.ndarray, labels: Labels, posterior: bool
+) -> Separation:
+    """The separation in the channels' own units, as yet without sources."""
+    whitening, colouring, sensors = search.whitening, np.linalg.inv(search.whitening), search.sensors
+    kept, expansion, n = channels.kept, channels.expansion, len(found.demixing)
+    found = _arranged(found, colouring @ found.mixing * found.sizes() / np.sqrt(channels.cov.diagonal())[:, None])
+    linear, sizes = found.demixing @ whitening, found.sizes()
+    precision = whitening.T @ np.linalg.solve(found.cov(sensors), whitening)
+    mixtures = found.mixtures if posterior else None
+    demixing = np.zeros((n, table.shape[1]))
+    demixing[:, kept] = linear / sizes[:, None]
+
+    gaussian = search.too_gaussian(found.demixing)
+    floor = cramer_rao_floor(np.maximum(found.kappas, 1 + 1e-6), search.blocks.rows)
+    floor[np.ix_(gaussian, gaussian)] = (1 - np.eye(len(gaussian))) / max(len(gaussian), 1)
+    return Separation(
+        sources=np.empty((0, n)),
+        mixing=expansion @ colouring @ found.mixing * sizes,
+        demixing=demixing,
+        noise_cov=expansion * (found.noise * search.noise_units) @ expansion.T,
+        mean=channels.mean,
+        error_var=np.empty(0),
+        set_aside=channels.set_aside,
+        too_gaussian=tuple(gaussian.tolist()) if len(gaussian) > 1 else (),
+        noise_modelled=found.mixtures is not None,
+        converged=found.converged,
+        readings=table,
+        labels=labels,
+        demixer=Demixer(kept, channels.mean[kept], linear, found.error(sensors), precision, mixtures, 1 / sizes),
+        crosstalk=-np.expm1(-np.minimum(floor, 0.5).sum(1)),
+    )
+
+
 def _warn(found: Separation) -> None:
     if found.too_gaussian:
         warnings.warn(
@@ -95,50 +129,14 @@ def separate(
     table, labels = as_table(X, "X")
     channels, rows = screen(table, labels.names)
     n = _checked_count(n_sources, shapes, channels)
-    kept, expansion = channels.kept, channels.expansion
-
     with Progress(progress) as bar:
         search = Search(channels, rows, np.random.default_rng(rng), bar)
         del rows
         n = n or search.count
         shapes = None if shapes is None else np.broadcast_to(shapes, n)
         found = search.noisy(n) if method == "noisy" else search.plain(n, shapes, SOLVERS[solver])
-        whitening, colouring = search.whitening, np.linalg.inv(search.whitening)
-        found = _arranged(found, colouring @ found.mixing / np.sqrt(channels.cov.diagonal())[:, None])
-        gaussian = search.too_gaussian(found.demixing)
-        noise, leaks = found.noise * search.noise_units, found.demixing @ search.sensors * np.sqrt(found.noise)
-        floor = cramer_rao_floor(np.maximum(found.kappas, 1 + 1e-6), search.blocks.rows)
-        cov = np.eye(search.m)
-        if found.mixtures:
-            cov = found.mixing @ found.mixing.T + search.sensors * found.noise @ search.sensors.T
-        del search
-
-        error = np.eye(n) - found.demixing @ found.mixing if found.mixtures else leaks @ leaks.T
-        precision, mixtures = whitening.T @ np.linalg.solve(cov, whitening), found.mixtures
-        linear = found.demixing @ whitening
-        demixer = Demixer(kept, channels.mean[kept], linear, error, precision, mixtures if output != "linear" else None)
-        bar.stage("Estimating sources", len(chunks(table)))
-        sources, doubt = demixer(table, bar)
-
-    floor[np.ix_(gaussian, gaussian)] = (1 - np.eye(len(gaussian))) / max(len(gaussian), 1)
-    learning_var = -np.expm1(-np.minimum(floor, 0.5).sum(1)) * (1 - np.minimum(doubt, 1))
-    demixing = np.zeros((n, table.shape[1]))
-    demixing[:, kept] = linear
-    result = Separation(
-        sources=sources,
-        mixing=expansion @ colouring @ found.mixing,
-        demixing=demixing,
-        noise_cov=expansion * noise @ expansion.T,
-        mean=channels.mean,
-        error_var=doubt + learning_var,
-        set_aside=channels.set_aside,
-        too_gaussian=tuple(gaussian.tolist()) if len(gaussian) > 1 else (),
-        noise_modelled=mixtures is not None,
-        converged=found.converged,
-        readings=table,
-        labels=labels,
-        demixer=demixer,
-        learning_var=learning_var,
-    )
+        result = _described(search, found, channels, table, labels, posterior=output == "posterior")
+    del search  # and its copy of the samples, before the sources take their room
+    result = result.of_table(table, labels, progress)
     _warn(result)
     return result

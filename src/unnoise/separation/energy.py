@@ -108,20 +108,24 @@ class FreeEnergy:
         sweeper = Sweeper(wiener, error, sites, self.scratch)
         needed = sweeper.sweeps_needed(self.blocks.data[0], self.tolerance)
         sums, moments = np.zeros((n, 3)), np.zeros((3, n, COMPONENTS))
-        by_wiener, products = np.zeros(wiener.shape), np.zeros((n, n))
+        by_wiener, products, excesses = np.zeros(wiener.shape), np.zeros((n, n)), np.zeros((n, n))
         for block, count in self.blocks:
             *_, site = islice(sweeper.sweeps(block), needed)
             tally_sites(sweeper.means, sweeper.h, count, *sweeper.tables, site, sweeper.work, sums, moments)
             by_wiener += site @ block.T
             products += site @ site.T
+            excesses += sweeper.means @ sweeper.means.T
 
         precision, response, cavity, blurred, _ = sites
         gain, stretch, rescaled = sweeper.gain, sweeper.stretch, sweeper.rescaled
-        energy, curvature, unsettled = sums.T / rows
+        energy, unsettled, mismatch = sums.T / rows
         # J is a saddle in the sites. Charging for their error stops a search from gaining by leaving them unsettled.
         value = energy.sum() - 0.5 * unsettled @ sweeper.influence
         value += 0.5 * (np.linalg.slogdet(response)[1] + np.log(gain).sum())
-        mismatch = curvature * stretch**2 + precision / gain
+        # Shared precisions flatter two nearly parallel sources whose sharp parts alternate. The next term of the
+        # expansion says by how much, and is charged likewise.
+        neglected = 0.25 * (sweeper.coupling * gain) ** 2 * excesses / rows
+        value += np.minimum(neglected.sum(1), 0).sum()
         by_error = 0.5 * (products / rows - precision[:, None] * response + (rescaled.T * mismatch) @ rescaled)
         mass, first, second = moments / rows
         by_mean = first / blurred.variances / stretch[:, None]

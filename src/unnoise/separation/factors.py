@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from unnoise.separation.ascent import Point, ascend
-from unnoise.separation.geometry import NOISE_SPREAD
+from unnoise.separation.geometry import NOISE_SPREAD, noise_prior
 
 
 class Factors(NamedTuple):
@@ -37,10 +37,10 @@ def analyse(sensors: np.ndarray, n: int, rows: int) -> Factors:
 
     def evaluate(log_noise: np.ndarray) -> Point:
         shares, vectors, _ = residue(log_noise)
-        uneven = (log_noise - log_noise.mean()) / NOISE_SPREAD
-        gradient = 0.5 * vectors**2 @ (1 / shares - 1) - uneven / (NOISE_SPREAD * rows)
+        log_prior, restoring = noise_prior(log_noise)
+        gradient = 0.5 * vectors**2 @ (1 / shares - 1) + restoring / rows
         information = 0.5 * (vectors @ vectors.T) ** 2 + np.diag(np.abs(gradient) + 1 / (NOISE_SPREAD**2 * rows))
-        inverse, value = np.linalg.inv(information), -0.5 * (misfit(shares) + uneven @ uneven / rows)
+        inverse, value = np.linalg.inv(information), log_prior / rows - 0.5 * misfit(shares)
         return Point(log_noise, value, gradient, lambda v: inverse @ v, lambda step: np.abs(step).max())
 
     log_noise = ascend(evaluate, np.full(m, np.log(1 - n / m)), 0.01 / rows, 60, lambda: None)[0].position

@@ -3,10 +3,9 @@
 import numpy as np
 
 from unnoise.separation.blocks import Blocks
-from unnoise.separation.ica import unit_rows
+from unnoise.separation.scores import GAUSSIAN_SIZE, unit_rows
 
 MOST_MEMORY = 20.0  # slow periodic sources are far from Gaussian, however few cycles there are
-_MEAN_SIZE = np.sqrt(2 / np.pi)
 
 
 def _statistics(blocks: Blocks, unmixing: np.ndarray) -> np.ndarray:
@@ -18,17 +17,17 @@ def _statistics(blocks: Blocks, unmixing: np.ndarray) -> np.ndarray:
         sums += [np.vecdot(y, y), np.vecdot(square, y), np.vecdot(square, square), np.abs(y, out=y).sum(1)]
     second, third, fourth, first = sums / blocks.rows
     kurtosis = fourth / second**2 - 3
-    size = first / np.sqrt(second) - _MEAN_SIZE * (1 - kurtosis / 24)
-    size_var = 1 - _MEAN_SIZE**2 * (1 + 1 / 2 + 1 / 24)
+    size = first / np.sqrt(second) - GAUSSIAN_SIZE * (1 - kurtosis / 24)
+    size_var = 1 - GAUSSIAN_SIZE**2 * (1 + 1 / 2 + 1 / 24)
     return np.asarray(blocks.rows * (third**2 / second**3 / 6 + kurtosis**2 / 24 + size**2 / size_var))
 
 
-def _memory(outputs: np.ndarray) -> np.ndarray:
-    """By how much the dependence between neighbouring samples inflates the statistics."""
+def memory(outputs: np.ndarray) -> np.ndarray:
+    """By how much the dependence between neighbouring samples inflates the variance of each output's higher moments."""
     power = np.abs(np.fft.rfft(outputs - outputs.mean(0), axis=0)) ** 2
     correlations = np.abs(np.fft.irfft(power, axis=0)[:50])
     return np.asarray(
-        np.minimum(2 * ((correlations / np.maximum(correlations[0], 1e-30)) ** 3).sum(0) - 1, MOST_MEMORY)
+        np.clip(2 * ((correlations / np.maximum(correlations[0], 1e-30)) ** 3).sum(0) - 1, 1, MOST_MEMORY)
     )
 
 
@@ -46,7 +45,7 @@ def too_gaussian(blocks: Blocks, unmixing: np.ndarray, stretch: np.ndarray) -> n
             statistics[doubtful] = _statistics(blocks, unmixing[doubtful])
         # An output this far from Gaussian is separable, whatever its dependence in time.
         mild = doubtful[statistics[doubtful] < 0.05 * blocks.rows]
-        statistics[mild] /= np.maximum(_memory(stretch @ unmixing[mild].T), 1)
+        statistics[mild] /= memory(stretch @ unmixing[mild].T)
     order = np.argsort(statistics)
     within = np.flatnonzero(statistics[order] < limits)
     return np.sort(order[: within[-1] + 1 if len(within) else 0])

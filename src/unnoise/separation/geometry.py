@@ -11,9 +11,17 @@ from functools import cached_property
 import numpy as np
 
 # A noise variance is measured as a share of what the other channels cannot predict of its channel, which it cannot
-# exceed. The prior of the shares' logarithms has this standard deviation about their mean.
-NOISE_SPREAD = 1.0
+# exceed. The shares' logarithms have a Student's t prior about their mean, with this scale.
+NOISE_SPREAD = 0.7
 REPULSION = 1.0  # the weight of log det(I - N) in the prior, which keeps the mixing matrix from losing rank
+SILENCE = -40.0  # a log noise variance that stands for none
+
+
+def noise_prior(log_noise: np.ndarray) -> tuple[float, np.ndarray]:
+    """The log prior and its gradient. It leans towards more noise, which offsets REPULSION, until near silence."""
+    uneven, noise = (log_noise - log_noise.mean()) / NOISE_SPREAD, np.exp(log_noise)
+    pull, level = 4 * uneven / (3 + uneven**2) / NOISE_SPREAD, noise.sum() + 1e-12
+    return 2 * np.log(level) - 2 * np.log1p(uneven**2 / 3).sum(), 2 * noise / level - pull + pull.mean()
 
 
 def split(vector: np.ndarray, m: int, n: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -10,21 +10,31 @@ from unnoise.separation.blocks import Blocks
 from unnoise.separation.curvature import Curvature
 from unnoise.separation.densities import Mixtures, Prior, standardise, starting_densities
 from unnoise.separation.energy import FreeEnergy
-from unnoise.separation.geometry import NOISE_SPREAD, REPULSION, Geometry, split
+from unnoise.separation.geometry import REPULSION, SILENCE, Geometry, noise_prior, split
 from unnoise.separation.ica import Solution
-
-SILENCE = -30.0  # a log noise variance that stands for none
 
 
 class Problem:
-    """The penalised log-likelihood per sample, of a vector of loadings, log noise variances and densities."""
+    """The penalised log-likelihood per sample, of a vector of loadings, log noise variances and densities.
 
-    def __init__(self, blocks: Blocks, sensors: np.ndarray, prior: Prior) -> None:
-        self.blocks, self.sensors, self.prior = blocks, sensors, prior
+    `memory` is the number of neighbouring samples that are worth one independent sample.
+    """
+
+    def __init__(self, blocks: Blocks, sensors: np.ndarray, prior: Prior, memory: float) -> None:
+        self.blocks, self.sensors, self.prior, self.memory = blocks, sensors, prior, memory
         self.m, self.n = len(sensors), len(prior.centre)
+        self.worth = max(blocks.rows / memory, min(blocks.rows, 1000))  # in independent samples
         # A step that gains this much moves the answer by a small part of its sampling error.
-        self.tolerance = 1e-3 * (self.m * self.n + prior.centre.size) / blocks.rows
+        self.tolerance = 3e-3 * (self.m * self.n + prior.centre.size) / self.worth
         self.cov, self.energy = blocks.second_moments(), FreeEnergy(blocks, self.n, self.tolerance)
+
+    def log_prior(self, geometry: Geometry, parameters: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+        """The value, the gradient of the noise's own prior, and minus that of the densities'."""
+        value, by_noise = noise_prior(np.log(geometry.noise))
+        strayed = parameters - self.prior.centre
+        restoring = (self.prior.precision @ strayed[..., None])[..., 0]
+        value += REPULSION * np.log1p(-geometry.shares).sum() - 0.5 * np.vdot(strayed, restoring)
+        return value, by_noise, restoring
 
     def __call__(self, position: np.ndarray) -> Point | None:
         loadings, log_noise, parameters = split(position, self.m, self.n)
@@ -34,11 +44,9 @@ class Problem:
         unmixing, residual, error, vectors = geometry.unmixing, geometry.residual, geometry.error, geometry.vectors
         mixtures, jacobian = standardise(parameters)
         energy = self.energy(geometry.root @ unmixing, error, mixtures)
-        rows, cov = self.blocks.rows, self.cov
+        rows, cov = self.worth, self.cov
 
-        uneven, strayed = (log_noise - log_noise.mean()) / NOISE_SPREAD, parameters - self.prior.centre
-        restoring = (self.prior.precision @ strayed[..., None])[..., 0]
-        log_prior = REPULSION * np.log1p(-geometry.shares).sum() - 0.5 * (uneven @ uneven + np.vdot(strayed, restoring))
+        log_prior, by_noise_prior, restoring = self.log_prior(geometry, parameters)
         gaussian = -0.5 * (geometry.log_det + np.vdot(unmixing @ cov, unmixing) + np.vdot(residual, cov))
         value = gaussian + energy.value + log_prior / rows
         if not np.isfinite(value):
@@ -51,7 +59,7 @@ class Problem:
         by_loadings -= unmixing.T @ (np.eye(self.n) + by_unmixing @ unmixing.T + 2 * by_error @ error)
         leaks, left = geometry.leaks, residual @ geometry.axes
         by_noise = (leaks * (by_error @ leaks - by_unmixing @ left)).sum(0)
-        by_noise += 0.5 * (left * (cov @ left - geometry.axes)).sum(0) - uneven / (NOISE_SPREAD * rows)
+        by_noise += 0.5 * (left * (cov @ left - geometry.axes)).sum(0) + by_noise_prior / rows
         by_density = (energy.by_mixture[:, None] @ jacobian)[:, 0] - restoring / rows
 
         def reach(step: np.ndarray) -> float:
@@ -78,18 +86,19 @@ class NoisyFit(NamedTuple):
         """The standard error of the mean log noise variance."""
         probe = np.zeros_like(self.point.position)
         split(probe, self.problem.m, self.problem.n)[1][:] = 1 / self.problem.m
-        return float(np.sqrt(probe @ self.point.solve(probe) / self.problem.blocks.rows))
+        return float(np.sqrt(probe @ self.point.solve(probe) / self.problem.worth))
 
-    def gain_over(self, other: "NoisyFit") -> float:
-        """The log of the likelihood ratio."""
-        return (self.point.value - other.point.value) * self.problem.blocks.rows
+    def loglik(self) -> float:
+        """Of all the samples, without the prior, and up to a constant."""
+        parameters = split(self.point.position, self.problem.m, self.problem.n)[2]
+        return self.point.value * self.problem.worth - self.problem.log_prior(self.parts()[0], parameters)[0]
 
 
 def _climb(problem: Problem, start: np.ndarray, tick: Callable[[], None]) -> NoisyFit:
     """Climb on a sample of the rows first, where they are many."""
     sample = problem.blocks.head(max(10_000, 400 * problem.m))
     if sample is not problem.blocks:
-        rough = Problem(sample, problem.sensors, problem.prior)
+        rough = Problem(sample, problem.sensors, problem.prior, problem.memory)
         start = ascend(rough, start, 5 * rough.tolerance, 100, tick)[0].position
     return NoisyFit(problem, *ascend(problem, start, problem.tolerance, 400, tick))
 
@@ -100,6 +109,7 @@ def fit_noisy(
     loadings: np.ndarray,
     noise: np.ndarray,
     shapes: np.ndarray,
+    memory: float,
     tick: Callable[[], None],
 ) -> NoisyFit:
     """Climb from the loadings that ICA found. The starting noise is cut down until it leaves room for the sources."""
@@ -107,7 +117,7 @@ def fit_noisy(
     noise = noise * min(1.0, room / Geometry(loadings, noise, sensors).shares[-1])
     parameters, prior = starting_densities(shapes)
     start = np.concatenate([loadings.ravel(), np.log(noise), parameters.ravel()])
-    return _climb(Problem(blocks, sensors, prior), start, tick)
+    return _climb(Problem(blocks, sensors, prior, memory), start, tick)
 
 
 def _silenced(fit: NoisyFit, loadings: np.ndarray | None = None) -> np.ndarray:
@@ -119,12 +129,20 @@ def _silenced(fit: NoisyFit, loadings: np.ndarray | None = None) -> np.ndarray:
     return position
 
 
+def evidence_of_noise(fit: NoisyFit, noiseless: NoisyFit) -> float:
+    """The gain in log-likelihood from the noise, scaled so that chance gives about 0 and seldom 1.
+
+    The more noise is claimed, the more a false claim would cost, and the more gain is asked for.
+    """
+    return float((fit.loglik() - noiseless.loglik() + 1) / (1.5 + 12 * fit.parts()[0].shares[-1]))
+
+
 def noiseless_rival(fit: NoisyFit, tick: Callable[[], None]) -> NoisyFit | None:
     """The best fit without noise, if the data cannot tell that there is any."""
-    if fit.problem.m > fit.problem.n or fit.noise_doubt() < 0.15:
+    if fit.problem.m > fit.problem.n or fit.noise_doubt() < 0.15 or fit.parts()[0].shares[-1] > 0.55:
         return None
     rival = _climb(fit.problem, _silenced(fit), tick)
-    return rival if fit.gain_over(rival) < 1.5 + 0.4 * fit.problem.n else None
+    return rival if evidence_of_noise(fit, rival) < 1 else None
 
 
 def beats_ica(fit: NoisyFit, plain: Solution) -> bool:
@@ -133,4 +151,4 @@ def beats_ica(fit: NoisyFit, plain: Solution) -> bool:
     scales = (plain.unmixing @ loadings).diagonal()
     other = fit.problem(_silenced(fit, np.linalg.inv(plain.unmixing) * scales)) if scales.min() > 0.1 else None
     n = fit.problem.n
-    return other is None or (fit.point.value - other.value) * fit.problem.blocks.rows > 0.3 * n * (n - 1) + 1
+    return other is None or (fit.point.value - other.value) * fit.problem.worth > 0.3 * n * (n - 1) + 1

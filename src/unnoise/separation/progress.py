@@ -11,12 +11,9 @@ PATIENCE = 2.0  # seconds
 class Progress:
     """Call it after each step. A search has no known length, so its bar pulses."""
 
-    def __init__(self, wanted: bool) -> None:
+    def __init__(self, wanted: bool, label: str = "Separating", total: int | None = None) -> None:
         self.due = time.monotonic() + PATIENCE if wanted and sys.stderr is not None and sys.stderr.isatty() else None
         self.bar: Any = None
-        self.stage("Separating")
-
-    def stage(self, label: str, total: int | None = None) -> None:
         self.label, self.total, self.done = label, total, 0
 
     def __call__(self) -> None:
@@ -32,7 +29,7 @@ class Progress:
             self.bar = Bar(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
             self.bar.add_task(self.label, total=self.total)
             self.bar.start()
-        self.bar.update(self.bar.task_ids[0], description=self.label, total=self.total, completed=self.done)
+        self.bar.update(self.bar.task_ids[0], completed=self.done)
 
     def __enter__(self) -> "Progress":
         return self

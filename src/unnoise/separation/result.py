@@ -37,7 +37,7 @@ class Separation:
     readings: np.ndarray = field(kw_only=True)
     labels: Labels = field(kw_only=True)
     demixer: Demixer = field(kw_only=True)
-    learning_var: np.ndarray = field(kw_only=True)  # the part of error_var that comes from the number of samples
+    crosstalk: np.ndarray = field(kw_only=True)  # each source's error from the limited number of samples
 
     @property
     def n_sources(self) -> int:
@@ -64,11 +64,14 @@ class Separation:
         table, labels = as_table(X, "X")
         if table.shape[1] != len(self.mean):
             raise ValueError(f"X has shape {np.shape(X)}; give (samples, {len(self.mean)}), as in the fit")
-        with Progress(progress) as bar:
-            bar.stage("Estimating sources", len(chunks(table)))
+        return self.of_table(table, labels if labels.library else replace(labels, names=fitted.names), progress)
+
+    def of_table(self, table: np.ndarray, labels: Labels, progress: bool) -> "Separation":
+        """`apply`, for readings that have been checked."""
+        with Progress(progress, "Estimating sources", len(chunks(table))) as bar:
             sources, doubt = self.demixer(table, bar)
-        labels = labels if labels.library else replace(labels, names=fitted.names)
-        return replace(self, sources=sources, error_var=doubt + self.learning_var, readings=table, labels=labels)
+        error_var = doubt + self.crosstalk * np.maximum(1 - doubt, 0)
+        return replace(self, sources=sources, error_var=error_var, readings=table, labels=labels)
 
     def rebuild(self, without: int | str | Iterable[int | str] = (), denoise: bool = False) -> np.ndarray:
         """The channels less the chosen sources, given by number or name.

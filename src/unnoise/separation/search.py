@@ -10,10 +10,10 @@ from unnoise.separation.blocks import Blocks, whitened
 from unnoise.separation.channels import Channels
 from unnoise.separation.densities import Mixtures, Quadrature
 from unnoise.separation.factors import Factors, analyse, fewest_factors, freedom
-from unnoise.separation.gaussianity import too_gaussian
-from unnoise.separation.ica import Solver, learn_shapes, quasi_newton, rotate, solve_ica
-from unnoise.separation.noisy import NoisyFit, beats_ica, fit_noisy, noiseless_rival
-from unnoise.separation.theory import kappa
+from unnoise.separation.gaussianity import memory, too_gaussian
+from unnoise.separation.ica import Solver, quasi_newton, rotate, solve_ica
+from unnoise.separation.noisy import NoisyFit, beats_ica, evidence_of_noise, fit_noisy, noiseless_rival
+from unnoise.separation.scores import learn_shapes, unit_rows
 
 CLEAR = 0.25  # sources stand clear of the noise if it has at most this share of their weakest combination
 
@@ -27,6 +27,24 @@ class Found(NamedTuple):
     kappas: np.ndarray  # of the linear outputs
     converged: bool
     mixtures: Mixtures | None = None  # None where the sources are to be the linear outputs
+
+    def error(self, sensors: np.ndarray) -> np.ndarray:
+        """The covariance of the linear outputs' error."""
+        if self.mixtures:
+            return np.asarray(np.eye(len(self.demixing)) - self.demixing @ self.mixing)
+        leaks = self.demixing @ sensors
+        return np.asarray(leaks * self.noise @ leaks.T)
+
+    def cov(self, sensors: np.ndarray) -> np.ndarray:
+        """The covariance of the channels."""
+        if self.mixtures:
+            return np.asarray(self.mixing @ self.mixing.T + sensors * self.noise @ sensors.T)
+        return np.eye(len(sensors))
+
+    def sizes(self) -> np.ndarray:
+        """Each source's standard deviation in the samples, which differs from its density's if it has heavy tails."""
+        unseen = 1 - (self.demixing * self.mixing.T).sum(1)
+        return np.asarray(np.sqrt((self.demixing**2).sum(1) + unseen))
 
 
 class Search:
@@ -59,12 +77,27 @@ class Search:
     def too_gaussian(self, demixing: np.ndarray) -> np.ndarray:
         return too_gaussian(self.blocks, demixing, self.stretch)
 
+    def _shapes(self, unmixing: np.ndarray) -> np.ndarray:
+        """Each output's shape. One that looks Gaussian is taken to be a drowned source of the prevailing kind."""
+        (shapes, flatness), unclear = learn_shapes(self.blocks, unmixing), self.too_gaussian(unmixing)
+        unclear = unclear[np.abs(flatness[unclear]) < 2.5 + 0.2 * len(unclear)]
+        shapes[unclear] = 4.0 if np.clip(flatness, -10, 10).sum() > 0 else 1.0
+        return shapes
+
     def noisy_fit(self, n: int) -> NoisyFit:
+        """Fitted again if the Wiener outputs, which are cleaner than ICA's, show a source to be of the other kind."""
         if n not in self._fits:
             factors, rotation = self.start(n)
             unmixing = rotation @ factors.subspace
-            shapes = learn_shapes(self.blocks, unmixing)
-            self._fits[n] = fit_noisy(self.blocks, self.sensors, unmixing.T, factors.noise, shapes, self.tick)
+            shapes, span = self._shapes(unmixing), memory(self.stretch @ unmixing.T).mean()
+            fit = fit_noisy(self.blocks, self.sensors, unmixing.T, factors.noise, shapes, span, self.tick)
+            geometry = fit.parts()[0]
+            revised, flatness = learn_shapes(self.blocks, geometry.root @ geometry.unmixing)
+            if (changed := ((revised > 2) != (shapes > 2)) & (np.abs(flatness) > 2)).any():
+                shapes = np.where(changed, revised, shapes)
+                again = fit_noisy(self.blocks, self.sensors, geometry.loadings, factors.noise, shapes, span, self.tick)
+                fit = max(fit, again, key=lambda candidate: candidate.point.value)
+            self._fits[n] = fit
         return self._fits[n]
 
     @cached_property
@@ -87,15 +120,18 @@ class Search:
         if not overdetermined and fewer.parts()[0].shares[-1] > CLEAR:
             return m
         parameters = spare * (m + 3) - spare * (spare - 1) / 2
-        return shaped if self.noisy_fit(m).gain_over(fewer) < 0.5 * parameters * np.log(rows) else m
+        return (
+            shaped
+            if self.noisy_fit(m).loglik() - fewer.loglik() < 0.5 * parameters * np.log(fewer.problem.worth)
+            else m
+        )
 
     def plain(self, n: int, shapes: np.ndarray | None, solver: Solver) -> Found:
         factors, rotation = self.start(n)
         solution = solve_ica(self._within(factors.subspace), rotation, shapes, solver, self.tick)
         mixing = factors.subspace.T @ np.linalg.inv(solution.unmixing)
         noise = factors.noise if n < self.m else np.zeros(n)
-        kappas = kappa(np.maximum(solution.shapes, 0.7))
-        return Found(mixing, solution.unmixing @ factors.subspace, noise, kappas, solution.converged)
+        return Found(mixing, solution.unmixing @ factors.subspace, noise, solution.kappas, solution.converged)
 
     def noisy(self, n: int) -> Found:
         fit = self.noisy_fit(n)
@@ -109,5 +145,6 @@ class Search:
         unmixing, converged = (
             (unmixing, rival.converged) if beats_ica(rival, plain) else (plain.unmixing, plain.converged)
         )
-        unmixing = unmixing / np.linalg.norm(unmixing, axis=1, keepdims=True)
-        return Found(np.linalg.inv(unmixing), unmixing, geometry.noise, kappas, converged)
+        unmixing = unit_rows(unmixing)
+        noise = geometry.noise * max(evidence_of_noise(fit, rival), 0.0)
+        return Found(np.linalg.inv(unmixing), unmixing, noise, kappas, converged)
