@@ -1,0 +1,69 @@
+"""What `OnlineFilter` asks of each family of models."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from unnoise.results import Estimate
+from unnoise.streams.rows import Row
+from unnoise.streams.update import Update
+
+State = Sequence[np.ndarray]
+
+_DRIVERS = {
+    "linear": ("linear", "LinearDriver"),
+    "robust": ("linear", "RobustDriver"),
+    "switching": ("switching", "SwitchingDriver"),
+    "nonlinear": ("nonlinear", "NonlinearDriver"),
+    "dual": ("nonlinear", "DualDriver"),
+}
+
+
+class Setup(NamedTuple):
+    """The arguments of `OnlineFilter`."""
+
+    model: Any
+    method: Any
+    lag: int
+    step: float | None
+    irregular: bool
+    sample: np.ndarray | None
+
+
+class Driver(ABC):
+    """Runs one model. It is made from the setup and the first row, and `state` is all that it carries."""
+
+    state: State
+    timed: bool = True  # otherwise it takes the same step between all rows
+    grids: Sequence[float] = ()  # gaps must be whole multiples of these
+    assumes_step: bool = False  # it was not told the usual gap, and has taken it to be 1
+
+    @abstractmethod
+    def advance(self, before: Row | None, row: Row) -> Update:
+        """Take in a row. After an error the caller restores `state`."""
+
+    @abstractmethod
+    def smooth(self, rows: list[Row], states: list[State]) -> Estimate:
+        """Smooth the newest rows, given the state after each."""
+
+    def restore(self, state: State) -> None:
+        for own, kept in zip(self.state, state, strict=True):
+            own[...] = kept
+
+    def check(self, state: State) -> None:
+        """Refuse a state from a file that the kernels could not safely start from."""
+        if [(a.shape, a.dtype) for a in state] != [(a.shape, a.dtype) for a in self.state]:
+            raise ValueError("its state does not fit its model")
+
+
+def driver_for(setup: Setup, first: Row) -> Driver:
+    family, model = (setup.method or setup.model).family, setup.model
+    if family == "dual" and not (model.free or getattr(model, "params", None) is not None or hasattr(model, "weights")):
+        family, setup = "nonlinear", setup._replace(method=None)
+    if family in ("nonlinear", "dual") and model.family == "linear" and not model.free:
+        family = "linear"
+    module, name = _DRIVERS[family]
+    return getattr(import_module(f"unnoise.streams.{module}"), name)(setup, first)  # type: ignore[no-any-return]

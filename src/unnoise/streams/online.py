@@ -1,0 +1,310 @@
+"""A filter that takes readings one at a time."""
+
+import math
+from collections import deque
+from collections.abc import Mapping
+from dataclasses import fields
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from unnoise._kernels.online import ROWS
+from unnoise.inference.verbs import as_model
+from unnoise.models.parameters import checked_count
+from unnoise.results import Estimate
+from unnoise.series import as_table, prepare
+from unnoise.streams import files
+from unnoise.streams.driver import Driver, Setup, State, driver_for
+from unnoise.streams.encoding import decode, encode
+from unnoise.streams.linear import LinearDriver
+from unnoise.streams.rows import (
+    MAX_SKIPPED,
+    Row,
+    checked_row,
+    checked_step,
+    pack_row,
+    placed,
+    require_alike,
+    unpack_row,
+)
+from unnoise.streams.update import Update
+
+MAX_LAG = 100_000
+_NUMBERS = frozenset({float, int, np.float64, np.int64})
+_ARRAY, _FLOAT = np.ndarray, np.dtype(np.float64)
+_new = object.__new__
+
+
+class _Entry(NamedTuple):
+    """A row, or None at the start, and the state after it."""
+
+    row: Row | None
+    state: State
+
+
+class OnlineFilter:
+    """Filter readings as they arrive, in constant memory, with the results of `filter` on them all.
+
+    With `lag`, a reading may arrive up to that many rows late, and `smoothed()` looks back as far. `step` is the
+    usual gap between readings, for models that count in it and have not been fitted. `irregular` says that times
+    are not whole steps apart, which changes the states of seasons and of autoregressions. `sample` holds some
+    readings from which `Dual()` and `Joint()` take their first guesses. One filter serves one thread at a time.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        method: Any = None,
+        *,
+        lag: int = 0,
+        step: Any = None,
+        irregular: bool = False,
+        sample: Any = None,
+    ) -> None:
+        model, lag = as_model(model), checked_count(lag, "lag", 0)
+        if method is not None and (isinstance(method, type) or not hasattr(method, "family")):
+            raise TypeError(f"method is {method!r}; give an instance such as Robust(), Mixture() or Unscented()")
+        if not getattr(method, "learns", False):
+            model.require_known()
+        if lag > MAX_LAG:
+            raise ValueError(f"lag is {lag}; the most is {MAX_LAG}")
+        sample = None if sample is None else as_table(sample, "sample")[0].copy()
+        self._setup = Setup(model, method, lag, checked_step(step), bool(irregular), sample)
+        self._driver: Driver | None = None
+        self._window: deque[_Entry] = deque(maxlen=lag + 1)
+        self._count = 0
+        # Where a row needs no checks but the kernel's, `update` goes straight to it and leaves `_window` behind.
+        self._quick: Any = None
+        self._stamp: Any = None
+
+    @property
+    def model(self) -> Any:
+        return self._setup.model
+
+    @property
+    def count(self) -> int:
+        """The number of readings taken in."""
+        self._catch_up()
+        return self._count
+
+    @property
+    def time(self) -> Any:
+        """The time of the newest reading, or None."""
+        return self._stamp
+
+    def update(self, y: Any, time: Any = None, error_sd: Any = None, inputs: Any = None) -> Update:
+        """Take in one reading (NaN for missing entries), and return the estimate at the newest time.
+
+        `inputs` is this row's known inputs, or its regressors. A reading that is refused changes nothing.
+        """
+        if self._quick is None or error_sd is not None or inputs is not None:
+            return self._update_with_care(y, time, error_sd, inputs)
+        take, memory, n, m, size, reading, report, forms, driver = self._quick
+        if time is not None or self._stamp is not None:
+            gap = time - self._stamp if type(time) in _NUMBERS and self._stamp is not None else math.nan
+            if gap != driver.gap:
+                if not (driver.continuous and not driver.grids and 0 <= gap < math.inf):
+                    return self._update_with_care(y, time, None, None)
+                driver.retime(float(gap))
+        kind = type(y)
+        try:
+            if flat := kind in _NUMBERS:
+                failed = size != 1 or take(memory, n, m, y)
+            elif not (kind is list or kind is tuple or (kind is _ARRAY and y.dtype is _FLOAT and y.ndim == 1)):
+                failed = True
+            elif size == 1:
+                failed = len(y) != 1 or take(memory, n, m, y[0])
+            elif not (failed := len(y) != size):
+                reading[:] = y
+                failed = take(memory, n, m, 0.0)
+        except (TypeError, ValueError, OverflowError):
+            failed = True
+        if failed:
+            return self._update_with_care(y, time, None, None)
+        update = _new(Update)
+        update._data, update._form = report(), forms[flat]
+        update._time = self._stamp = time
+        return update
+
+    def _catch_up(self) -> None:
+        """Bring the window up to the rows that went the quick way."""
+        if self._quick is not None:
+            driver, (row, state) = self._quick[-1], self._window[-1]
+            if row is not None and (more := int(driver.memory[ROWS] - state[0][ROWS])):
+                stamp = self._stamp.item() if isinstance(self._stamp, np.generic) else self._stamp
+                self._count += more
+                self._window.append(self._entry(row._replace(number=row.number + more, stamp=stamp, y=row.y * np.nan)))
+
+    def _entry(self, row: Row | None) -> _Entry:
+        assert self._driver is not None
+        return _Entry(row, [array.copy() for array in self._driver.state])
+
+    def _update_with_care(self, y: Any, time: Any, error_sd: Any, inputs: Any) -> Update:
+        self._catch_up()
+        row, window = checked_row(y, time, error_sd, inputs), self._window
+        if (newest := window[-1].row if window else None) is None:
+            self._driver = driver_for(self._setup, placed(row, None, self._setup.step))
+            window.clear()
+            window.append(self._entry(None))
+        else:
+            row = row._replace(y=newest.y * np.nan, flat=newest.flat) if y is None else row
+            require_alike(row, newest)
+        assert self._driver is not None
+        later = self._rows_after(row)
+        entries = [window[-1 - len(later)]]
+        try:
+            if later:
+                self._driver.restore(entries[0].state)
+            for one in (row, *later):
+                one, update = self._advance(entries[-1].row, one)
+                entries.append(self._entry(one))
+        except BaseException:
+            self._driver.restore(window[-1].state)
+            self._quick = None
+            raise
+        for _ in later:
+            window.pop()
+        window.extend(entries[1:])
+        self._count += 1
+        self._resume()
+        return update
+
+    def _rows_after(self, row: Row) -> list[Row]:
+        """The rows that a late reading must go before."""
+        later: list[Row] = []
+        for entry in reversed(self._window):
+            if entry.row is None or row.stamp is None or entry.row.stamp <= row.stamp:
+                return later[::-1]
+            later.append(entry.row)
+        lag = self._setup.lag
+        raise ValueError(
+            f"time is {row.stamp}, and the stream has reached {self._stamp}: this reading is more than lag={lag} "
+            f"rows late, and was not used; OnlineFilter(model, lag=N) folds in one that is up to N rows late"
+        )
+
+    def _advance(self, before: Row | None, row: Row) -> tuple[Row, Update]:
+        driver, row = self._driver, placed(row, before, self._setup.step)
+        assert driver is not None
+        if before is None or row.stamp is None:
+            return row, driver.advance(before, row)
+        if driver.assumes_step and abs((row.step or 1.0) - 1) > 1e-3:
+            raise ValueError(
+                f"the first gap is {row.gap:g}, and the model's seasons and lags count in usual gaps, taken to be 1; "
+                "give OnlineFilter(model, step=...), or a model from fit()"
+            )
+        for grid in driver.grids:
+            if abs(row.gap / grid - round(row.gap / grid)) > 1e-3:
+                raise ValueError(
+                    f"time is {row.stamp}, {row.gap:g} after the reading before, and the model expects whole steps "
+                    f"of {grid:g}; for times off that grid give OnlineFilter(model, irregular=True)"
+                )
+        if not driver.timed:
+            steps = row.gap / (row.step or 1.0)
+            if not (1 <= round(steps) <= MAX_SKIPPED and abs(steps - round(steps)) <= 1e-3):
+                raise ValueError(
+                    f"time is {row.stamp}, {row.gap:g} after the reading before, but this model takes the same step "
+                    f"between all rows; give times from 1 to {MAX_SKIPPED} whole steps apart (step= sets the step, "
+                    "which is otherwise the first gap), or use a model in continuous time, such as local_trend()"
+                )
+            for _ in range(round(steps) - 1):
+                blank = before._replace(y=row.y * np.nan, number=before.number + 1, gap=row.step or 1.0, step=row.step)
+                driver.advance(before, blank)
+                before = blank
+            row = row._replace(number=before.number + 1, gap=row.step or 1.0, skipped=round(steps) - 1)
+        return row, driver.advance(before, row)
+
+    def _resume(self) -> None:
+        """Open the quick way if the next rows can take it."""
+        driver, row = self._driver, self._window[-1].row
+        assert row is not None
+        self._stamp, self._quick = row.stamp, None
+        plain = isinstance(driver, LinearDriver) and driver.constant and not self._setup.lag
+        if plain and not isinstance(row.stamp, np.datetime64) and (row.stamp is None or row.step):
+            assert isinstance(driver, LinearDriver)
+            if driver.gap == row.gap:
+                call, reading = (driver.take, driver.memory, *driver.sizes), driver.reading
+                self._quick = (*call, len(reading), reading, driver.report.tobytes, driver.forms, driver)
+
+    def smoothed(self) -> Estimate:
+        """The last `lag` + 1 rows given all readings so far, oldest first: row 0 is the fixed-lag estimate."""
+        self._catch_up()
+        entries = [entry for entry in self._window if entry.row is not None]
+        if not entries or self._driver is None:
+            raise ValueError("the filter has seen no reading yet; call update first")
+        rows, states, kept = [], [], []
+        for row, state in entries:
+            assert row is not None
+            blanks = range(row.number - row.skipped, row.number) if rows else ()
+            rows += [rows[-1]._replace(y=row.y * np.nan, number=number, gap=row.gap) for number in blanks] + [row]
+            states += [state] * (len(blanks) + 1)
+            kept.append(len(rows) - 1)
+        return _rows_of(self._driver.smooth(rows, states), kept)
+
+    def content(self) -> dict[str, Any]:
+        """What `save` writes, as JSON values."""
+        self._catch_up()
+        window = [
+            {"row": None if row is None else pack_row(row), "state": list(map(files.pack_array, state))}
+            for row, state in self._window
+        ]
+        setup = {name: encode(value) for name, value in self._setup._asdict().items()}
+        return setup | {"count": self._count, "window": window if self._count else []}
+
+    @classmethod
+    def from_content(cls, content: dict[str, Any], functions: Mapping[str, Any]) -> "OnlineFilter":
+        live = cls(**{name: decode(content[name], functions) for name in Setup._fields})
+        live._count = checked_count(content["count"], "count", 0)
+        if len(content["window"]) != min(live._count + 1, live._setup.lag + 1) * (live._count > 0):
+            raise ValueError("its window does not fit its lag")
+        for entry in content["window"]:
+            row = None if entry["row"] is None and not live._window else unpack_row(entry["row"])
+            live._window.append(_Entry(row, list(map(files.unpack_array, entry["state"]))))
+        if live._window:
+            newest = live._window[-1].row
+            live._driver = driver_for(live._setup, placed(newest, None, live._setup.step))  # type: ignore[arg-type]
+            for row, state in live._window:
+                require_alike(row or newest, newest)  # type: ignore[arg-type]
+                live._driver.check(state)
+            live._driver.restore(live._window[-1].state)
+            live._resume()
+        return live
+
+    def save(self, path: files.FileName) -> None:
+        """Write the model and all that the filter carries, atomically."""
+        files.write(path, "stream", self.content())
+
+    @classmethod
+    def load(cls, path: files.FileName, model: Any = None, **functions: Any) -> "OnlineFilter":
+        """A filter that goes on exactly where the saved one stopped. Nothing in the file is run.
+
+        A file holds no code, so give a Nonlinear model again, or its functions by name (`transition=f`).
+        """
+        given = (
+            {} if model is None else {name: getattr(as_model(model), name) for name in _field_names(as_model(model))}
+        )
+        with files.reading(path, "stream") as content:
+            return cls.from_content(content, given | functions)
+
+    def __reduce__(self) -> Any:
+        """Copies go through `content`, since the compiled step points into this filter's own memory."""
+        functions = {name: getattr(self.model, name) for name in _field_names(self.model)}
+        return self.from_content, (self.content(), {name: f for name, f in functions.items() if callable(f)})
+
+    def __repr__(self) -> str:
+        method = "" if self._setup.method is None else f", {self._setup.method!r}"
+        return f"OnlineFilter({self.model!r}{method}; {self.count} readings)"
+
+
+def _field_names(value: Any) -> list[str]:
+    return [field.name for field in fields(value)]
+
+
+def _rows_of(estimate: Estimate, kept: list[int]) -> Estimate:
+    """Leave out the rows that stood for steps without a reading."""
+    if len(kept) == len(estimate.mean):
+        return estimate
+    parts = {name: getattr(estimate, name) for name in _field_names(estimate)}
+    series = prepare(estimate.series.labels.shaped(estimate.series.y)[kept], estimate.times[kept])
+    return type(estimate)(
+        **{k: v[kept] if isinstance(v, np.ndarray) else v for k, v in parts.items()} | {"series": series}
+    )

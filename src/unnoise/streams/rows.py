@@ -1,0 +1,125 @@
+"""One reading of a stream: checked, and placed in time after the one before."""
+
+import math
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from unnoise.models.parameters import checked_count
+from unnoise.series import LARGEST, as_floats, error_variances
+from unnoise.streams.encoding import decode, encode
+from unnoise.timeline import MONTH, as_stamps
+
+MAX_SKIPPED = 100_000
+_SHORTEST_MONTH = np.timedelta64(28, "D")
+_SECOND = np.timedelta64(1, "s")
+
+
+class Row(NamedTuple):
+    y: np.ndarray  # (sensors,)
+    flat: bool  # it came as a plain number
+    stamp: Any  # None, an int, a float or a datetime64
+    error_var: np.ndarray | None
+    inputs: np.ndarray | None
+    number: int = 0  # of steps since the first row
+    gap: float = 1.0  # since the row before, in the model's time
+    step: float | None = None  # the usual gap: as given, or else the first
+    skipped: int = 0  # steps without a reading just before it, under a model that takes equal steps
+    monthly: bool = True  # all dates so far fall at the same point of their months
+
+
+def checked_row(y: Any, time: Any, error_sd: Any, inputs: Any) -> Row:
+    values = as_floats(math.nan if y is None else y, "y")
+    if values.ndim > 1 or not values.size:
+        raise ValueError(f"y has shape {values.shape}; give one reading: a number, or one for each sensor")
+    row = np.array(values, ndmin=1)
+    if (np.abs(row) > LARGEST).any():
+        raise ValueError(f"y is {row.tolist()}; give finite values below {LARGEST:g}, or NaN for missing")
+    error_var = None if error_sd is None else error_variances(np.reshape(error_sd, (1, -1)), row[None])[0]
+    known = None if inputs is None else np.array(as_floats(inputs, "inputs"), ndmin=1)
+    if known is not None and (known.ndim > 1 or not known.size or not (np.abs(known) <= LARGEST).all()):
+        raise ValueError(f"inputs is {known.tolist()}; give one finite number for each input")
+    return Row(row, not values.ndim, checked_stamp(time), error_var, known)
+
+
+def checked_stamp(time: Any) -> Any:
+    if time is None or (type(time) is float and math.isfinite(time)):
+        return time
+    if isinstance(time, np.datetime64) and not np.isnat(time) and np.datetime_data(time.dtype)[0] not in "YMW":
+        return time
+    if np.ndim(time):
+        raise ValueError(f"time has shape {np.shape(time)}; give one number or date")
+    stamp = as_stamps(time.to_datetime64() if hasattr(time, "to_datetime64") else [time], "time")[0]
+    return stamp if isinstance(stamp, np.datetime64) else stamp.item()
+
+
+def checked_step(step: Any) -> float | None:
+    if step is not None and (isinstance(step, np.timedelta64) or not isinstance(step, Real)):
+        try:
+            step = np.timedelta64(step) / _SECOND
+        except (TypeError, ValueError):
+            raise ValueError(f"step is {step!r}; give a number, or a duration in days or less") from None
+    if step is not None and not 0 < step < math.inf:
+        raise ValueError(f"step is {step}; give a length of time above 0")
+    return None if step is None else float(step)
+
+
+def _kind(stamp: Any) -> str:
+    return "no time" if stamp is None else "a date" if isinstance(stamp, np.datetime64) else "a number as its time"
+
+
+def require_alike(row: Row, before: Row) -> None:
+    if _kind(row.stamp) != _kind(before.stamp):
+        raise ValueError(f"this reading has {_kind(row.stamp)}, and each before it had {_kind(before.stamp)}")
+    if len(row.y) != len(before.y):
+        raise ValueError(f"y has {len(row.y)} entries; give {len(before.y)}, one for each sensor, with NaN for missing")
+    wanted, given = (0 if one.inputs is None else len(one.inputs) for one in (before, row))
+    if wanted != given:
+        raise ValueError(f"inputs has {given} entries, and each reading before had {wanted}")
+
+
+def placed(row: Row, before: Row | None, step: float | None) -> Row:
+    """The row with its number and gap. Dates count in seconds, and whole calendar months as equal."""
+    if before is None:
+        return row._replace(number=0, gap=step or 1.0, step=step, skipped=0, monthly=True)
+    if row.stamp is None:
+        return row._replace(number=before.number + 1, gap=before.gap, step=before.gap)
+    gap, monthly = row.stamp - before.stamp, False
+    if isinstance(row.stamp, np.datetime64):
+        monthly = before.monthly and (not gap or (gap >= _SHORTEST_MONTH and _same_point_of_month(row, before)))
+        gap = round(gap / _SECOND / MONTH) * MONTH if monthly else gap / _SECOND
+    if not math.isfinite(gap):
+        raise ValueError(f"time is {row.stamp}, too far from {before.stamp} to compute with")
+    return Row(*row[:5], before.number + 1, float(gap), before.step or float(gap) or None, 0, bool(monthly))
+
+
+def _same_point_of_month(*rows: Row) -> bool:
+    stamps = np.array([row.stamp for row in rows])
+    months = stamps.astype("M8[M]")
+    since, until = stamps - months, (months + 1).astype(stamps.dtype) - stamps
+    return bool(since[0] == since[1] or until[0] == until[1])
+
+
+def pack_stamp(stamp: Any) -> Any:
+    return str(stamp) if isinstance(stamp, np.datetime64) else stamp
+
+
+def unpack_stamp(stamp: Any) -> Any:
+    return checked_stamp(np.datetime64(stamp) if isinstance(stamp, str) else stamp)
+
+
+def pack_row(row: Row) -> dict[str, Any]:
+    return {name: encode(value) for name, value in row._replace(stamp=pack_stamp(row.stamp))._asdict().items()}
+
+
+def unpack_row(packed: dict[str, Any]) -> Row:
+    saved = Row(**{name: decode(value, {}) for name, value in packed.items()})
+    bars = None if saved.error_var is None else np.sqrt(saved.error_var)
+    row = checked_row(saved.y[0] if saved.flat and len(saved.y) == 1 else saved.y, None, bars, saved.inputs)
+    number, skipped = checked_count(saved.number, "number", 0), checked_count(saved.skipped, "skipped", 0)
+    if not 0 <= saved.gap < math.inf or skipped > MAX_SKIPPED:
+        raise ValueError(f"a row has the gap {saved.gap}, and {skipped} steps skipped")
+    error_var = None if bars is None else np.broadcast_to(saved.error_var, row.y.shape).astype(np.float64)
+    timing = (number, float(saved.gap), checked_step(saved.step), skipped, bool(saved.monthly))
+    return Row(row.y, row.flat, unpack_stamp(saved.stamp), error_var, row.inputs, *timing)

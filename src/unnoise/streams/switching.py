@@ -1,0 +1,49 @@
+"""Streams under switching models, by the mixture Kalman filter."""
+
+from itertools import chain
+
+import numpy as np
+
+from unnoise._kernels.particles import MODE
+from unnoise.inference import switching
+from unnoise.inference.switching.verbs import as_switching
+from unnoise.results import Estimate
+from unnoise.streams.driver import Driver, Setup, State
+from unnoise.streams.pieces import Pieces
+from unnoise.streams.rows import Row
+from unnoise.streams.update import Update
+
+_FIELDS = ("mean", "cov", "signal", "signal_sd", "mode_probability", "recent_change", "noise_var")
+
+
+class SwitchingDriver(Driver):
+    def __init__(self, setup: Setup, first: Row) -> None:
+        model, self._method = as_switching(setup.model), setup.method
+        self._pieces = pieces = Pieces.settle(model, first, setup.irregular)
+        self.timed, self.grids = pieces.timed, pieces.grids
+        self.assumes_step = first.step is None and Pieces(model, False).awaits_step
+        self._first_gap = self.grids[0] if self.grids else first.gap
+        self._particles = switching.start(*pieces.cut([first._replace(gap=self._first_gap)]), self._method)
+        self.state = list(chain(*self._particles))
+
+    def advance(self, before: Row | None, row: Row) -> Update:
+        rows = [row._replace(gap=self._first_gap)] if before is None else [before, row]
+        found = switching.advance(*self._pieces.cut(rows), self._method, self._particles)
+        fields = {name: getattr(found, name)[0] for name in _FIELDS}
+        return Update.of(fields | {"loglik": found.loglik}, row.stamp, found.state_names)
+
+    def _grouped(self, state: State) -> list:
+        copies = (array.copy() for array in state)
+        return [type(own)(*(next(copies) for _ in own)) for own in self._particles]
+
+    def smooth(self, rows: list[Row], states: list[State]) -> Estimate:
+        return switching.look_back(*self._pieces.cut(rows), self._method, self._grouped(states[0]))
+
+    def check(self, state: State) -> None:
+        super().check(state)
+        modes, most = len(self._pieces.model.labels), (self._method or switching.Mixture()).particles
+        for particles in self._grouped(state):
+            count, rows = particles.counters[:2]
+            known = np.isin(particles.table[MODE, :count], np.arange(modes + 1)).all()
+            if not (1 <= count <= most and rows >= 0 and known and not np.isnan(particles.table[:, :count]).any()):
+                raise ValueError("its particles do not fit its model")

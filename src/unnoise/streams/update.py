@@ -1,0 +1,113 @@
+"""What a stream believes after one reading."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from unnoise.results import Z95
+from unnoise.series import Labels
+
+
+class Form(NamedTuple):
+    """How to read a run of float64 bytes: the start, size and shape of each field."""
+
+    fields: dict[str, tuple[int, int, tuple[int, ...]]]
+    state_names: tuple[str, ...]
+    param_names: tuple[str, ...] = ()
+
+
+class Update:
+    """One row of an Estimate. `signal` and `signal_sd` are numbers if the reading was one.
+
+    With `Robust()` it also has `outlier` and `jump`; for a switching model `mode_probability`, `recent_change`
+    and `noise_var`; with `Dual()` or `Joint()` the dict `params`. Fields are unpacked only when they are read.
+    """
+
+    __slots__ = ("_data", "_form", "_time")
+    _data: bytes
+    _form: Form
+    _time: Any
+
+    @classmethod
+    def of(
+        cls, fields: Mapping[str, Any], time: Any, state_names: tuple[str, ...], param_names: tuple[str, ...] = ()
+    ) -> "Update":
+        arrays, places, start = [np.asarray(value, np.float64) for value in fields.values()], {}, 0
+        for name, array in zip(fields, arrays, strict=True):
+            places[name], start = (start, array.size, array.shape), start + array.size
+        update = cls()
+        update._data = b"".join(array.tobytes() for array in arrays)
+        update._form, update._time = Form(places, state_names, param_names), time
+        return update
+
+    def _field(self, name: str) -> Any:
+        start, size, shape = self._form.fields[name]
+        values = np.frombuffer(self._data, float, size, 8 * start)
+        return values if len(shape) == 1 else values.reshape(shape) if shape else values.item()
+
+    @property
+    def mean(self) -> np.ndarray:
+        start, size, _ = self._form.fields["mean"]
+        return np.frombuffer(self._data, float, size, 8 * start)
+
+    @property
+    def cov(self) -> np.ndarray:
+        return self._field("cov")  # type: ignore[no-any-return]
+
+    @property
+    def sd(self) -> np.ndarray:
+        return np.sqrt(np.diagonal(self.cov))
+
+    @property
+    def signal(self) -> Any:
+        return self._field("signal")
+
+    @property
+    def signal_sd(self) -> Any:
+        return self._field("signal_sd")
+
+    @property
+    def lower(self) -> Any:
+        """The lower edge of the 95% band of the signal."""
+        return self.signal - Z95 * self.signal_sd
+
+    @property
+    def upper(self) -> Any:
+        return self.signal + Z95 * self.signal_sd
+
+    @property
+    def loglik(self) -> float:
+        """Of all readings so far. It is NaN with `Robust()`, where it depends on later ones."""
+        return self._field("loglik") if "loglik" in self._form.fields else math.nan
+
+    @property
+    def time(self) -> Any:
+        """That of the newest reading, or None in a stream without times."""
+        return self._time
+
+    @property
+    def state_names(self) -> tuple[str, ...]:
+        return self._form.state_names
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name not in self._form.fields:
+            raise AttributeError(f"this update has no {name!r}")
+        value = self._field(name)
+        if name == "params":
+            return dict(zip(self._form.param_names, value.tolist(), strict=True))
+        return value > 0 if name in ("outlier", "jump") else value
+
+    def to_frame(self) -> Any:
+        """One row: each state and its sd."""
+        columns = {} if self.time is None else {"time": np.array([self.time])}
+        for name, mean, sd in zip(self.state_names, self.mean[:, None], self.sd[:, None], strict=True):
+            columns |= {name: mean, f"{name}_sd": sd}
+        return Labels().frame(columns)
+
+    def __repr__(self) -> str:
+        states = (
+            f"{n}={mean:.6g} +- {sd:.2g}" for n, mean, sd in zip(self.state_names, self.mean, self.sd, strict=True)
+        )
+        return f"Update({', '.join(states)}{'' if self.time is None else f'; at {self.time}'})"
