@@ -1,0 +1,126 @@
+"""The search for changes in one standardised track: seasons out, assumptions learnt, changes weighed and vetted."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from unnoise.changes import vetting
+from unnoise.changes.learning import SAMPLE, expected_rate, learn
+from unnoise.changes.lines import Lines, fit_lines, neighbour_correlation
+from unnoise.changes.locating import Found, locate
+from unnoise.changes.model import Assumptions, Track, Weigher
+from unnoise.changes.seasons import Pattern, find_pattern, fit_pattern
+
+_PLATEAU = 16  # rows; a cycle made of flat stretches this long is a run of changes
+
+
+class Detection(NamedTuple):
+    found: Found
+    probability: np.ndarray
+    assumed: Assumptions
+    score: float
+    patterns: list[Pattern]  # these three have one entry for each column
+    lines: list[Lines]
+    outliers: list[np.ndarray]
+    wandering: float = 0.0
+
+
+def segment_of(found: Found, rows: int) -> np.ndarray:
+    return np.repeat(np.arange(len(found.location) + 1), np.diff(found.location, prepend=0, append=rows))
+
+
+def _less(track: Track, patterns: list[Pattern]) -> Track:
+    if not any(pattern.seasons for pattern in patterns):
+        return track
+    return track._replace(y=track.y - np.column_stack([pattern.values for pattern in patterns]))
+
+
+def _fitted(plain: Track, found: Found, assumed: Assumptions) -> tuple[list[Lines], list[np.ndarray]]:
+    segment, bars = segment_of(found, len(plain.y)), plain.bars.T if len(plain.bars) else [None] * plain.y.shape[1]
+    fits = [
+        fit_lines(y, plain.time, segment, settings, bar)
+        for y, settings, bar in zip(plain.y.T, assumed.columns, bars, strict=True)
+    ]
+    return [lines for lines, _ in fits], [outlier for _, outlier in fits]
+
+
+def _tempered(track: Track) -> Track:
+    """Count columns with correlated noise as the number of independent ones that they amount to."""
+    rows, m = track.y.shape
+    if m == 1:
+        return track
+    steps = np.diff(track.y[:: rows // (4 * SAMPLE) + 1], axis=0)
+    seen, steps = (steps == steps) * 1.0, np.nan_to_num(steps)
+    steps = np.clip(steps - seen * np.median(steps, axis=0), -3, 3)
+    squares = (steps**2).T @ seen
+    shared = (steps.T @ steps) ** 2 / (squares * squares.T + 1e-300) - 1.5 / np.maximum(seen.T @ seen, 1.5)
+    excess = (shared.sum() - np.trace(shared)) / m
+    return track._replace(temper=1 / (1 + excess) if excess > 0.05 else 1.0)
+
+
+def _detect(track: Track, patterns: list[Pattern]) -> Detection:
+    plain = _less(track, patterns)
+    assumed, score = learn(plain)
+    weigher = Weigher(plain, count_kinds=False)
+    probability = weigher(assumed).probability
+    rate = expected_rate(probability.sum(), weigher.gaps.sum())
+    if not 0.2 < rate / assumed.rate < 5:  # the rows that were learnt from were not typical
+        assumed = assumed._replace(rate=rate)
+        probability = weigher(assumed).probability
+    found = locate(probability, assumed.rate * weigher.gaps.mean())
+    kept = vetting.without_excursions(found, plain.y)
+    price = 0.5 * sum(pattern.size for pattern in patterns) * np.log(len(track.y)) * min(SAMPLE / len(track.y), 1)
+    probability = _only(probability, found, kept)
+    return Detection(kept, probability, assumed, score - track.temper * price, patterns, *_fitted(plain, kept, assumed))
+
+
+def _only(probability: np.ndarray, found: Found, kept: Found) -> np.ndarray:
+    """Clear the stretches of the changes that were set aside."""
+    dropped = found.take(~np.isin(found.location, kept.location))
+    for first, last in zip(dropped.first, dropped.last, strict=True):
+        probability[first : last + 1] = 0.0
+    return probability
+
+
+def _coarsened(track: Track, detection: Detection) -> Detection:
+    share = vetting.wandering(detection.assumed)
+    if not share or not len(detection.found.location):
+        return detection
+    plain = _less(track, detection.patterns)
+    kept = vetting.salient(detection.found, plain, share**2 * np.nanvar(track.y, axis=0), detection.assumed.rate)
+    probability = _only(detection.probability.copy(), detection.found, kept)
+    lines, outliers = _fitted(plain, kept, detection.assumed)
+    return detection._replace(found=kept, probability=probability, lines=lines, outliers=outliers, wandering=share)
+
+
+def _refitted(track: Track, detection: Detection) -> list[Pattern]:
+    """The seasons once more, now that the changes, the outliers and the memory of the noise are known."""
+    segment, patterns = segment_of(detection.found, len(track.y)), list(detection.patterns)
+    for k, (pattern, lines) in enumerate(zip(patterns, detection.lines, strict=True)):
+        if pattern.seasons:
+            y, level = np.where(detection.outliers[k], np.nan, track.y[:, k]), np.nan_to_num(lines.at(track.time, segment))
+            memory = neighbour_correlation(detection.assumed.columns[k])
+            patterns[k] = fit_pattern(pattern.seasons, y, track.time, segment, memory, level)
+    return patterns
+
+
+def _is_stepwise(plain: Detection, seasonal: Detection) -> bool:
+    """Whether long, flat segments describe the readings as closely as the seasons do."""
+    counts = plain.lines[0].count
+    flat = np.mean([lines.count[lines.slope == 0].sum() / np.nansum(lines.count) for lines in plain.lines])
+    own, other = (sum(np.log(np.nansum(f.count * f.noise_var)) for f in d.lines) for d in (plain, seasonal))
+    memory, least = (max(map(neighbour_correlation, d.assumed.columns)) for d in (plain, seasonal))
+    return bool(len(counts) > 3 and np.nanmedian(counts) >= _PLATEAU and flat > 0.75 and own < other + 0.05 and memory < least + 0.15)
+
+
+def detect(track: Track) -> Detection:
+    track = _tempered(track)
+    patterns = [find_pattern(column, track.time) for column in track.y.T]
+    best = _detect(track, [Pattern([], np.zeros(len(track.y)))] * len(patterns))
+    if any(pattern.seasons for pattern in patterns):
+        seasonal = _detect(track, patterns)
+        again = _detect(track, _refitted(track, _coarsened(track, seasonal)))
+        seasonal = again if again.score > seasonal.score else seasonal
+        if seasonal.score > best.score and not _is_stepwise(best, seasonal):
+            best = seasonal
+    return _coarsened(track, best)

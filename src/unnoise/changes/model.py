@@ -1,0 +1,97 @@
+"""The model behind `changepoints`, and one pass of it over standardised readings.
+
+Each column is a line plus first-order autoregressive noise plus white noise, with now and then an outlier. At a change, any of the
+level, the slope and the noise variance jump, in any of the columns.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from unnoise._kernels import segments
+from unnoise._kernels.buffers import new_space
+from unnoise._kernels.lanes import WIDTH
+from unnoise._kernels.particles import MEAN, factor_field, signal_field
+from unnoise._kernels.segments import FLOOR, FREEDOM, MEMORY, SHARE, SQUARES
+
+SHORTEST = 3  # rows in a segment; anything briefer counts as outliers
+_HYPOTHESES = 20
+_OPENING = 24  # rows from which the first noise variance is guessed
+_FIRST_SLOPES = np.array([0.0, 0.0, 1.0, 5.0, 25.0, 125.0, 625.0, 3125.0])  # sd of the rise over the whole series
+_FIRST_SHARES = np.array([0.0, 0.5, 0.1, 0.1, 0.1, 0.1, 0.05, 0.05])
+
+
+class Track(NamedTuple):
+    """Rows that have a reading, in time order. Time counts in usual gaps, and y in typical steps."""
+
+    y: np.ndarray
+    time: np.ndarray
+    bars: np.ndarray  # like y, or with no rows: error variances relative to their column's median
+    temper: float = 1.0  # below 1 where the columns' noises are correlated, so that they say less than they seem to
+
+    def part(self, rows: slice) -> "Track":
+        return self._replace(y=self.y[rows], time=self.time[rows], bars=self.bars[rows])
+
+
+class Assumptions(NamedTuple):
+    rate: float  # changes in one usual gap
+    kinds: np.ndarray  # the prior probability of each kind of change in a column
+    columns: np.ndarray  # (columns, settings), as the kernel names them
+
+
+class Evidence(NamedTuple):
+    probability: np.ndarray  # of a change at each row
+    loglik: np.ndarray  # of each column
+    kinds: np.ndarray  # the expected number of changes of each kind
+
+
+class Weigher:
+    """Weighs the changes of one track under various assumptions."""
+
+    def __init__(self, track: Track, count_kinds: bool = True) -> None:
+        self.track, (rows, m) = track, track.y.shape
+        self.gaps = np.diff(track.time, prepend=track.time[0] - 1.0)
+        self.exposure = self.gaps.copy()
+        self.exposure[: SHORTEST - 1] = self.exposure[rows - SHORTEST + 2 :] = 0.0
+        self.space = new_space(3, 1, WIDTH)
+        self.record = segments.Record(
+            np.empty((rows, _HYPOTHESES), np.float32),
+            np.empty(rows, np.int8),
+            np.empty((rows, 3), np.int32),
+            np.empty(rows),
+            np.empty((rows * count_kinds, WIDTH)),
+        )
+        self.prior = np.zeros((signal_field(3), m, WIDTH))
+        slopes = (_FIRST_SLOPES / (track.time[-1] - track.time[0] + 1)) ** 2
+        for k, column in enumerate(track.y.T):
+            first = column[np.flatnonzero(column == column)[:_OPENING]]
+            steps = np.sort(np.diff(first) ** 2)
+            variance = 0.75 * steps[: len(steps) - len(steps) // 8].mean() if len(steps) else 1.0
+            self.prior[MEAN, k], self.prior[SQUARES, k] = np.median(first[:5]) if len(first) else 0.0, variance
+        self.prior[SHARE], self.prior[FREEDOM] = _FIRST_SHARES, 1.0
+        self.prior[factor_field(3, 0, 0)], self.prior[factor_field(3, 1, 1)] = 9.0 * (1 + slopes), slopes
+
+    def __call__(self, assumed: Assumptions) -> Evidence:
+        (rows, m), settings = self.track.y.shape, assumed.columns
+        table = np.zeros((len(self.prior), _HYPOTHESES, m, WIDTH))
+        table[:, 0] = self.prior
+        table[SQUARES, 0] = np.maximum(table[SQUARES, 0], settings[:, FLOOR, None])
+        table[factor_field(3, 2, 2), 0] = 1 / (1 - settings[:, MEMORY, None] ** 2)
+        table[factor_field(3, 0, 0), 0] += table[factor_field(3, 2, 2), 0]
+        chance, loglik, probability = np.minimum(assumed.rate * self.exposure, 0.5), np.zeros(m), np.empty(rows)
+        segments.weigh_changes(
+            self.space,
+            self.track.y,
+            self.track.bars,
+            self.gaps,
+            chance,
+            settings,
+            assumed.kinds,
+            self.track.temper,
+            table.reshape(len(table), -1),
+            self.record,
+            loglik,
+            probability,
+        )
+        kinds = self.record.kinds
+        return Evidence(probability, loglik, probability[1:] @ kinds[:-1] + kinds[-1] if len(kinds) else np.zeros(WIDTH))
