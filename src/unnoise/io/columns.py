@@ -34,6 +34,7 @@ def listing(names: Sequence[str], most: int = 30) -> str:
 def name_matches(names: Sequence[str], wanted: str, aliases: Sequence[Sequence[str]] = ()) -> list[int]:
     """The columns of this name: exactly, or else in any letter case and padding, or else without their units."""
     forms: list[tuple[Callable[[str], str], str]] = [(str, wanted), (_folded, _folded(wanted)), (bare, _folded(wanted))]
+    forms.append((lambda name: _folded(name).replace(" ", ""), _folded(wanted).replace(" ", "")))
     for form, key in forms:
         for row in (names, *aliases):
             if key and (found := [k for k, name in enumerate(row) if form(name) == key]):

@@ -59,7 +59,7 @@ def _fields(text: str, day_first: bool) -> tuple[int, int, int]:
     if found := re.fullmatch(r"(\d{4})-?w(\d\d)(?:-?(\d))?", text):
         return datetime.date.fromisocalendar(int(found[1]), int(found[2]), int(found[3] or 1)).timetuple()[:3]
     text = re.sub(r"(?<=\d)(st|nd|rd|th)\b( of)?", "", _WEEKDAY.sub("", text))
-    text = re.sub(r"^(\d{4})(?:m(\d\d?)|(\d\d)(\d\d))$", r"\1-\2\3-\4", re.sub("[年月日]", "-", text))
+    text = re.sub(r"^(\d{4})(?:m(\d\d?)|(\d\d)(\d\d)?)$", r"\1-\2\3-\4", re.sub("[年月日]", "-", text))
     parts = re.findall(r"\d+|[^\d\s,./'-]+", text)
     named = [MONTH_NUMBERS[part] for part in parts if not part.isdigit()]
     match named, [part for part in parts if part.isdigit()]:

@@ -9,7 +9,7 @@ from typing import Any
 
 from unnoise.io.layout import COMMENT, SPACES, Layout, find_layout, split
 from unnoise.io.sql import literal
-from unnoise.io.table import BLANK, LONG, SAMPLE, SHORT, WHOLE, Table
+from unnoise.io.table import BLANK, EMPTY, LONG, SAMPLE, SHORT, WHOLE, Table
 
 HEAD = 1 << 21  # characters in which the header must lie
 LONGEST_FOOTER = 30  # lines
@@ -44,6 +44,8 @@ def _without_footer(body: str, layout: Layout, notes: list[str]) -> str:
             if layout.data_columns[:1] != [0] and f"\n{line[:4]}" in body[: min(start - 1, 1 << 16)]:
                 break  # "Total" is the label of many rows
             skipped.append(line)
+        elif line == '""':
+            break  # how pandas writes a missing reading in a single column
         cut = end = max(start - 1, 0)
     if skipped:
         notes.append(f"Skipped {len(skipped)} line(s) below the data, starting with {skipped[-1][:60]!r}.")
@@ -74,19 +76,29 @@ def _tabbed(body: str, layout: Layout) -> str:
     return as_text(rows) if '"' in body else "\n".join(map("\t".join, rows))
 
 
-def _source(path: Path, separator: str, width: int, quoted: bool, lone: bool) -> str:
+def _source(path: Path, separator: str, width: int, quoted: bool) -> str:
     """SQL for the rows. Nothing is guessed and no error is ignored, so every line comes through as one row."""
-    columns = ", ".join(f"c{k}: 'VARCHAR'" for k in range(width + _SPARE))
-    spare = ", ".join(f"c{k}" for k in range(width, width + _SPARE))
-    blank = f"trim(concat({', '.join(f'c{k}' for k in range(width))}), ' \t') = ''"
-    blank = "false" if lone else f"CASE WHEN c0 < '!' THEN {blank} ELSE false END"
+    cells = [f"c{k}" for k in range(width + _SPARE)]
+    columns = ", ".join(f"{cell}: 'VARCHAR'" for cell in cells)
+    blank = "c1 IS NULL" if width > 1 else "c0 <> ''"
+    shape = f"""CASE
+        WHEN CASE WHEN c0 < '!' THEN trim(concat({", ".join(cells)}), ' \t') = '' END
+        THEN CASE WHEN {blank} THEN {BLANK} ELSE {EMPTY} END
+        WHEN c{width - 1} IS NULL THEN {SHORT}
+        WHEN c{width} IS NULL THEN {WHOLE}
+        WHEN trim(concat({", ".join(cells[width:])})) = '' THEN {WHOLE}
+        ELSE {LONG} END"""
     return (
-        f"(SELECT CASE WHEN {blank} THEN {BLANK} WHEN c{width - 1} IS NULL THEN {SHORT} WHEN c{width} IS NULL "
-        f"THEN {WHOLE} WHEN trim(concat({spare})) = '' THEN {WHOLE} ELSE {LONG} END::TINYINT AS shape, * "
-        f"FROM read_csv({literal(path)}, columns = {{{columns}}}, delim = {literal(separator)}, header = false, "
-        f"auto_detect = false, quote = '\"', escape = '\"', new_line = '\\n', null_padding = true, nullstr = '\x01', "
-        f"hive_partitioning = false, parallel = {not quoted}))"
+        f"(SELECT ({shape})::TINYINT AS shape, * FROM read_csv({literal(path)}, columns = {{{columns}}}, "
+        f"delim = {literal(separator)}, header = false, auto_detect = false, quote = '\"', escape = '\"', "
+        f"new_line = '\\n', null_padding = true, nullstr = '\x01', hive_partitioning = false, parallel = {not quoted}))"
     )
+
+
+def _widest(body: str, separator: str) -> int:
+    """The most fields in a line of a text without quotes."""
+    others = bytes(set(range(256)) - {ord(separator), ord("\n")})
+    return 1 + max(map(len, set(body.encode().translate(None, others).split(b"\n"))))
 
 
 def _well_formed(body: str, separator: str, width: int, first_line: int) -> str:
@@ -117,29 +129,39 @@ def text_table(connection: Any, folder: Path, text: str, separator: str | None =
     above = [line for line in head[: layout.top] if line.strip(' \t,;"') and not re.match(COMMENT, line)]
     if above:
         notes.append(f"Skipped {len(above)} line(s) above the table, starting with {above[0].strip()[:60]!r}.")
+    if len(layout.headers) > 1:
+        notes.append(f"Lines {layout.top + 1} to {layout.start} are the header.")
     body = _without_footer(text[sum(map(len, head[: layout.start])) + layout.start :], layout, notes)
+    last = body[body.rfind("\n") + 1 :]
+    if (
+        SPACES != layout.separator in last
+        and text.endswith(last)
+        and len(layout.split(last)) < layout.width
+        and '"' not in last
+    ):
+        body = body[: body.rfind(layout.separator)]  # the writer stopped in this field, so 12 may be the start of 125
     body = _without_remarks(body, head[layout.top : layout.start], notes)
     separator, width = layout.separator, layout.width
     if separator == SPACES:
         body, separator = _tabbed(body, layout), "\t"
     table = Table(connection, "", layout.names, [], layout.headers[1:], layout.units, bool(layout.headers))
     table.first_line, table.separator, table.notes = layout.start + 1, layout.separator, notes
-    path = folder / "rows.csv"
-    if '"' in body or not _stage(table, path, body, separator):
-        tidy = _well_formed(body, separator, width, table.first_line)
-        if not _stage(table, path, tidy, "\t"):
-            raise ValueError("the rows cannot be parsed as a table; is this a text file?")
+    if '"' in body or _widest(body, separator) > width + _SPARE:
+        body, separator = _well_formed(body, separator, width, table.first_line), "\t"
+    _stage(table, folder / "rows.csv", body, separator)
     return table
 
 
-def _stage(table: Table, path: Path, body: str, separator: str) -> bool:
-    """Put the rows where DuckDB reads them and take the sample; false if a row has far too many fields."""
+def _stage(table: Table, path: Path, body: str, separator: str) -> None:
+    """Put the rows where DuckDB reads them, and take the sample."""
     width = len(table.names)
-    body = body.removesuffix("\n")
+    filler = (
+        " " if width > 1 else separator
+    )  # DuckDB would skip an empty line, which in one column is a missing reading
+    body = body.removesuffix("\n") + "\n"
     while "\n\n" in body:
-        body = body.replace("\n\n", f"\n{separator}\n")  # DuckDB would skip an empty line
-    path.write_text(body + (separator if body.endswith("\n") else "") + "\n", encoding="utf-8", newline="\n")
-    table.source = _source(path, separator, width, '"' in body, width == 1)
-    rows = [split(line, separator) for line in body[:HEAD].split("\n", SAMPLE)[:SAMPLE]]
-    table.sample = [[row[k] if k < len(row) else "" for row in rows if any(row)] for k in range(width)]
-    return all(len(row) <= width + _SPARE for row in rows)
+        body = body.replace("\n\n", f"\n{filler}\n")
+    path.write_text(filler * body.startswith("\n") + body, encoding="utf-8", newline="\n")
+    table.source = _source(path, separator, width, '"' in body)
+    rows = [row for line in body[:HEAD].split("\n", SAMPLE)[:SAMPLE] if any(row := split(line, separator))]
+    table.sample = [[row[k] if k < len(row) else "" for row in rows] for k in range(width)]

@@ -12,22 +12,17 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from unnoise.io.delimited import as_text, text_table
+from unnoise.io.delimited import HEAD, as_text, text_table
 from unnoise.io.layout import MAX_COLUMNS
 from unnoise.io.sql import identifier, literal
 from unnoise.io.table import SAMPLE, Table
 
-ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
-
 
 def decode(data: bytes, encoding: str | None = None) -> str:
     """Bytes as text, with line feeds for line ends."""
-    from charset_normalizer import from_bytes
+    from bs4 import UnicodeDammit
 
-    found = from_bytes(data, cp_isolation=[encoding] if encoding else ENCODINGS, threshold=100).best()
-    if found is None:
-        raise ValueError(f"the file is not text in {encoding or 'UTF-8, UTF-16 or Windows-1252'}; give its --encoding")
-    text = str(found)
+    text = UnicodeDammit(data, [encoding] if encoding else [], user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
@@ -63,12 +58,13 @@ def open_table(
     if magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
         return _sheet_table(connection, folder, path, sheet)
     text = decode(path.read_bytes(), encoding)
-    if "\0" in text[:200]:
+    if len(re.findall(r"[\x00-\x08]", text[:200])) > 2:
         raise ValueError(
             "the file is not a table in text, Parquet, JSON, xlsx or GPX; if it is text, give its --encoding"
         )
-    if re.match(r'\s*(\[\s*)?\{\s*"', text):
-        return _json_table(connection, folder, text)
+    text = text.replace("\0", "")  # a logger that loses power leaves a run of them
+    if re.match(r'\s*((//|#|```).*\n\s*)*(\[\s*)?\{\s*"', text[:HEAD]):
+        return _json_table(connection, folder, re.sub(r"\n(//|#|```).*", "\n", "\n" + text)[1:])
     if re.match(r"\s*<(\?xml|gpx|!|html)", text):
         table = text_table(connection, folder, as_text(_gpx_rows(text)), "\t")
         table.first_line, table.line_word = 1, "point"

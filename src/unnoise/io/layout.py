@@ -17,6 +17,7 @@ COMMENT = r"[ \t]*(?:\"?#(?!N/A|NV|DIV/0|VALUE!|REF!|NUM!|NAME\?|NULL!|WERT!|#)|
 _COMMENT = re.compile(COMMENT)
 _TOTAL = re.compile(r"(grand |sub)?(totals?|sum|summe|gesamt|mean|average|avg|median|min|max|count)\b.{0,12}", re.I)
 _UNIT = re.compile(r"[(\[].*[)\]]|\d+[sdn]|.{0,3}|.*[/%°^].*|units?|deg.*|grad.*|y{4}.*|hh:.*", re.IGNORECASE)
+_SPOILT = re.compile(r"^[-+]?inf(inity)?$|(^|[\s<>~])[-+]?\d+[.,]\d", re.IGNORECASE)  # a bad reading, not a name
 _TIME_WORD = re.compile(r"time|date|datum|year|zeit", re.IGNORECASE)
 
 
@@ -118,18 +119,19 @@ def _first_data_row(rows: list[list[str]], columns: list[int], width: int) -> in
         if tally(rows[top])[1] > tally(rows[top])[0] or cell_kind(rows[top][0]) == "text" != cell_kind(rows[start][0]):
             top += 1
             break
-    while top < start and all(cell and set(cell) <= set("-=: ") for cell in rows[top]) and width > 1:
+    while top < start and all(set(cell) <= set("-=: ") for cell in rows[top]) and width > 1:
         top += 1  # a rule under the names
+    if width == 1 and top > 1 and _SPOILT.search(rows[top - 1][0]):
+        return top - 1
     return top if top and any(cell_kind(cell) == "text" for cell in rows[top - 1]) else start
 
 
 def period_columns(names: Sequence[str]) -> list[int]:
     """The columns that are named by years or dates, if there are three or more and they run in order."""
     years = {k: int(found[1]) for k, name in enumerate(names) if (found := re.fullmatch(r"([12]\d{3})( \[.*)?", name))}
-    if len(years) >= 3 and len({b > a for a, b in pairwise(years.values())}) == 1 == len(years) // len(
-        {*years.values()}
-    ):
-        return list(years) if all(0 < abs(b - a) <= 10 for a, b in pairwise(years.values())) else []
+    steps = [later - earlier for earlier, later in pairwise(years.values())]
+    if len(years) >= 3 and (all(0 < step <= 10 for step in steps) or all(-10 <= step < 0 for step in steps)):
+        return list(years)
     days = [k for k, name in enumerate(names) if cell_kind(name) == "day"]
     return days if len(days) >= 3 and len(days) > len(names) / 2 else []
 
@@ -195,6 +197,8 @@ def find_layout(lines: Sequence[str], separator: str | None = None) -> Layout:
         top = i
     if not headers and first + 1 < len(rows) and (period_columns(example) or _is_counting(example, rows[first + 1])):
         headers, top, start = [example], start, places[first + 1]
+    while headers and start > top + 1 and lines[start - 1].strip() in ('""', separator * (width - 1) or '""'):
+        start -= 1  # rows of missing readings
     return _with_names(Layout(separator, start, top, width, headers, [], columns))
 
 

@@ -22,8 +22,10 @@ _NUMBER = {
     )
     for decimal, group in ((".", ","), (",", "."))
 }
-_NINES = re.compile(r"-?(9{2,}(\.9+|\.0)?|9\.9{2,})|-0\.99+|-9\.[09]|-1\.0")
-_LARGE_CODES = {-999.25, -8888.0, -7777.0, -32768.0, -32767.0, 32767.0, 65535.0, -2147483648.0, 2147483647.0}
+_NINES = [float("9" * whole + "." + "9" * after) for whole in range(1, 11) for after in range(5)]
+_STRONG_CODES = {-nines for nines in _NINES if nines > 99} | {nines for nines in _NINES if nines >= 9999}
+_STRONG_CODES |= {-999.25, -8888.0, -7777.0, -32768.0, -32767.0, 32767.0, 65535.0, -2147483648.0, 2147483647.0}
+_CODES = np.unique([*_STRONG_CODES, *(n for n in _NINES if n >= 99), *(-n for n in _NINES), -0.99, -0.999, -1.0])
 _FILL = 1e30  # fill values of netCDF, GRIB and instruments lie beyond this
 
 
@@ -33,7 +35,9 @@ def is_missing(cell: str) -> bool:
 
 def _match(cell: str, decimal: str) -> re.Match[str] | None:
     text = unicodedata.normalize("NFKC", cell).strip().replace("\u2212", "-").removeprefix("'")
-    return _NUMBER[decimal].fullmatch(f"-{text[1:-1]}" if text[:1] == "(" and text[-1:] == ")" else text)
+    if negative := re.fullmatch(r"\((.+)\)|([\d.,]+)-", text):  # as accountants write it
+        text = f"-{negative[1] or negative[2]}"
+    return _NUMBER[decimal].fullmatch(text)
 
 
 def is_number(cell: str) -> bool:
@@ -75,8 +79,7 @@ def decimal_marks(cells: Iterable[str]) -> set[str]:
 
 def is_sentinel_code(value: float) -> bool:
     """Whether loggers commonly write this value for a missing reading, and seldom as a reading."""
-    nines = _NINES.fullmatch(repr(float(value))) is not None
-    return abs(value) >= _FILL or value in _LARGE_CODES or (nines and (value <= -99.9 or value >= 9999))
+    return abs(value) >= _FILL or value in _STRONG_CODES
 
 
 def find_sentinels(values: np.ndarray) -> list[float]:
@@ -85,37 +88,30 @@ def find_sentinels(values: np.ndarray) -> list[float]:
     A code counts only where the other readings show that it is not one of them, so a signal may pass through -999.
     """
     seen = values[values == values]
-    distinct = np.unique(seen)
-    with np.errstate(over="ignore"):
-        rounded = distinct[(np.round(distinct, 6) == distinct) | (np.abs(distinct) >= _FILL)]
-    size = np.abs(rounded)
-    near_nines = (size >= 0.99) & (10 ** np.ceil(np.log10(np.maximum(size, 0.5))) - size <= 1)
-    suspects = rounded[near_nines | (size >= _FILL) | np.isin(rounded, list(_LARGE_CODES))].tolist()
-    codes = [value for value in suspects if is_sentinel_code(value) or _NINES.fullmatch(repr(value))]
-    if not codes:
-        return []
-    coded = np.isin(seen, codes)
-    if coded.all():
+    coded = (_CODES.take(np.searchsorted(_CODES, seen), mode="clip") == seen) | (np.abs(seen) >= _FILL)
+    places = np.flatnonzero(coded)
+    codes, others = np.unique(seen[places]).tolist(), seen[~coded]
+    if not codes or not len(others):
         return [code for code in codes if is_sentinel_code(code)]
-    fills = [code for code in codes if abs(code) >= _FILL] if np.abs(seen[~coded]).max() < 1e-6 * _FILL else []
-    return fills + [code for code in codes if abs(code) < _FILL and _stands_apart(code, seen, coded)]
+    low, high, stride = others.min(), others.max(), len(others) // 20_000 + 1
+    usual, fair, large, largest = np.quantile(
+        np.abs(np.diff(others, append=others[-1])[::stride]), [0.5, 0.75, 0.9, 0.99]
+    )
+    after = places - np.arange(len(places))  # where each coded cell would stand among the others
+    leaps = np.abs(others[np.clip([after - 1, after], 0, len(others) - 1)] - seen[places]).min(axis=0)
 
+    def stands_apart(code: float) -> bool:
+        own, outside, strong = leaps[seen[places] == code], max(low - code, code - high), is_sentinel_code(code)
+        if abs(code) >= _FILL:
+            return bool(max(-low, high) < 1e-6 * _FILL)
+        if outside > (3 * large if strong else max(high - low, 2.0)) or (strong and np.median(own) > 10 * largest):
+            return True
+        impossible = code < 0 <= low and code != -1
+        if impossible and code < -1 and len(own) > 1 and outside > usual:
+            return True
+        if len(own) < 7 or code == -1 or not (impossible or np.median(own) > fair):
+            return False
+        distinct, counts = np.unique(others, return_counts=True)  # a code is commoner than the values near it
+        return bool(len(own) >= 3 + 4 * counts[np.argsort(np.abs(distinct - code))[:4]].max())
 
-def _stands_apart(code: float, seen: np.ndarray, coded: np.ndarray) -> bool:
-    others, here = seen[~coded], np.flatnonzero(seen == code)
-    low, high, strong = others.min(), others.max(), is_sentinel_code(code)
-    steps = np.abs(np.diff(others)) if len(others) > 1 else np.zeros(1)
-    outside = max(low - code, code - high)
-    if outside > 0 and code < -1 and low >= 0 and len(here) > 1 and outside > np.median(steps):
-        return True
-    if outside > (3 * np.quantile(steps, 0.9) if strong else max(high - low, 2.0)):
-        return True
-    # Among the readings, a code betrays itself by being commoner than the values near it, or reached by a leap.
-    after = here - np.cumsum(coded)[here] + 1
-    beside = others[np.clip([after - 1, after], 0, len(others) - 1)]
-    leap = np.median(np.abs(beside - code).min(axis=0))
-    values, counts = np.unique(others, return_counts=True)
-    common = len(here) >= 3 + 4 * counts[np.argsort(np.abs(values - code))[:4]].max()
-    if common and code != -1 and (leap > np.quantile(steps, 0.75) or code < 0 <= low):
-        return True
-    return bool(strong and leap > 10 * np.quantile(steps, 0.99))
+    return list(filter(stands_apart, codes))

@@ -1,5 +1,6 @@
 """The one reader behind every command: a file becomes times, values, error bars and groups, in time order."""
 
+import codecs
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -228,7 +229,7 @@ def _read_table(table: Table, request: Request) -> Readings:
             chosen[k] = table.names[k] if table.names[k] not in chosen.values() else f"{table.names[k]}_{k + 1}"
     if len(errors) not in (0, 1, len(chosen)):
         raise ValueError(f"--error names {len(errors)} columns for {len(chosen)} values; give one, or one for each")
-    table.load([*chosen, *errors, *by, *roles.values()], where)
+    table.load([*chosen, *errors, *by, *roles.values()], where, gaps=not roles and not by)
 
     columns, units = zip(*(_values(table, k, request) for k in chosen), strict=True)
     for name, column in zip(chosen.values(), columns, strict=True):
@@ -274,6 +275,10 @@ def read_readings(path: Path, request: Request | None = None) -> Readings:
     request = request or Request()
     if request.decimal not in (None, ".", ","):
         raise ValueError(f"--decimal is {request.decimal!r}; give a point or a comma")
+    try:
+        codecs.lookup(request.encoding or "utf-8")
+    except LookupError:
+        raise ValueError(f"--encoding {request.encoding!r} is not known; give one like cp1250 or shift_jis") from None
     if is_audio(path):
         return _read_audio(path, request)
     try:

@@ -1,5 +1,6 @@
 """The DuckDB connection that parses and writes tables, and the quoting that keeps users' text out of its SQL."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -29,4 +30,5 @@ def database() -> Iterator[tuple[Any, Path]]:
                 yield connection, folder
             except duckdb.Error as error:
                 kind = OSError if isinstance(error, duckdb.IOException) else ValueError
-                raise kind(str(error).partition("\n")[0].partition("Error: ")[2]) from None
+                message = str(error).partition("\n")[0].partition("Error: ")[2]
+                raise kind(re.sub(r"""["'][^"']*\.unnoise-[^"']*["']""", "", message).replace(" ,", ",")) from None

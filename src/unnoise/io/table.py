@@ -1,6 +1,5 @@
 """A table of any format, as cells: a sample to choose columns by, and whole columns on request."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -10,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from unnoise.io.layout import cell_kind
-from unnoise.io.numbers import decimal_marks, number_and_unit
+from unnoise.io.numbers import decimal_marks, is_number, number_and_unit
 from unnoise.io.sql import literal
 
 SAMPLE = 400
-WHOLE, BLANK, SHORT, LONG = range(4)  # the shapes of a line
+WHOLE, SHORT, LONG, EMPTY, BLANK = range(5)  # the shapes of a line; an empty one has separators, a blank one none
 
 
 @dataclass(eq=False)
@@ -45,8 +44,8 @@ class Table:
             del seen["missing"]
         return [seen.most_common(1)[0][0] if seen else "missing" for seen in counts]
 
-    def load(self, columns: Sequence[int], where: Sequence[tuple[int, str]] = ()) -> None:
-        """Read these columns of the rows that meet every (column, text) condition."""
+    def load(self, columns: Sequence[int], where: Sequence[tuple[int, str]] = (), gaps: bool = False) -> None:
+        """Read these columns of the rows that meet every (column, text) condition. `gaps` keeps empty rows."""
         kept = ", ".join(f"c{k}" for k in sorted({*columns, *(k for k, _ in where)}))
         self.connection.execute(f"CREATE OR REPLACE TEMP TABLE cells AS SELECT shape, {kept} FROM {self.source}")
         shapes = self.connection.sql("SELECT shape FROM cells").fetchnumpy()["shape"]
@@ -59,8 +58,11 @@ class Table:
             self.notes.append(
                 f"{self.listed(short + self.first_line)} ended early; the absent fields count as missing."
             )
-        if where or (shapes == BLANK).any():
-            tests = [f"shape <> {BLANK}", *(f"trim(c{k}::VARCHAR) = {literal(text)}" for k, text in where)]
+        if gaps and len(empty := np.flatnonzero(shapes == EMPTY)):
+            self.notes.append(f"{self.listed(empty + self.first_line)}: an empty row counts as a missing reading.")
+        dropped = BLANK if gaps else EMPTY
+        if where or (shapes >= dropped).any():
+            tests = [f"shape < {dropped}", *(f"trim(c{k}::VARCHAR) = {literal(text)}" for k, text in where)]
             self.connection.execute(
                 f"CREATE OR REPLACE TEMP TABLE cells AS SELECT rowid AS place, * FROM cells WHERE {' AND '.join(tests)}"
             )
@@ -100,20 +102,27 @@ class Table:
 
     def _decimal(self, column: int) -> str:
         """The column's decimal mark, from its own cells or else from the other columns."""
-        cells = self.sample[column]
-        own = decimal_marks(cells)
-        marked = next((cell for cell in cells if re.search(r"\d[.,]\d", cell)), None)
-        if own or (marked and "," not in marked and self.separator != ";"):
+        marked = [cell for cell in self.sample[column] if "," in cell or "." in cell]
+        if not (own := decimal_marks(marked)):
+            query = f"SELECT c{column} FROM cells WHERE contains(c{column}, ',') OR contains(c{column}, '.') LIMIT 4000"
+            marked = [cell for (cell,) in self.connection.sql(query).fetchall() if is_number(cell)]
+            own = decimal_marks(marked)
+        if own or not marked:
             return "," if own == {","} else "."
-        everywhere = decimal_marks(cell for cells in self.sample[:100] for cell in cells[:60])
-        if marked is None or ("," not in marked and "," not in everywhere):
-            return "," if everywhere == {","} else "."
-        if len(everywhere) == 1 and ("," in marked or any(cell.isdigit() for cell in cells)):
-            return everywhere.pop()
-        if "," in marked and self.separator == "," and any(cell.isdigit() for cell in cells):
+        # Every mark has three digits after it. Beside whole numbers such as 963, it looks like one for thousands.
+        mark, grouped = (
+            "," if "," in marked[0] else ".",
+            any(cell.lstrip("-").isdigit() for cell in self.sample[column]),
+        )
+        others = decimal_marks(cell for cells in self.sample[:100] for cell in cells[:60])
+        if len(others) == 1 and (mark in others or grouped or mark == ","):
+            return others.pop()
+        if self.separator == "," and (mark == "." or grouped):
+            return "."
+        if mark == "." and "," not in others and not (grouped and len(marked) > 2):
             return "."
         raise ValueError(
-            f"column {self.names[column]!r}: the mark in {marked!r} may set off decimals or thousands; "
+            f"column {self.names[column]!r}: the mark in {marked[0]!r} may set off decimals or thousands; "
             "give --decimal . or --decimal ,"
         )
 

@@ -54,6 +54,8 @@ def _role(table: Table, column: int) -> str:
     if kind == "number" and spelt_out(cells[0]) != cells[0]:  # perhaps 202306090010
         kinds = {time_kind(cell) for cell in cells if cell.isdigit()}
         return kinds.pop() or kind if len(kinds) == 1 else kind
+    if kind == "number" and all(re.fullmatch(r"(19|20)\d\d(0[1-9]|1[0-2])", cell) for cell in cells):
+        return "day" if _named(table, column, r".*(month|date|yyyymm|period).*") else kind
     return "stamp" if kind in ("text", "missing") else kind
 
 
@@ -140,6 +142,11 @@ def _rises(table: Table, column: int) -> bool:
     return len(steps) > 0 and steps.any() and max(np.mean(steps >= 0), np.mean(steps <= 0)) > 0.9
 
 
+def _counts(table: Table, column: int) -> bool:
+    """Whether a column with a weak name for time is one: T, in second place and in no order, is a temperature."""
+    return _rises(table, column) or (table.names[column] == "t" and column <= 1)
+
+
 def find_time(table: Table, wanted: Sequence[str], taken: Collection[int]) -> Roles:
     """The time columns that the user names, or else the only plausible ones among those not `taken`."""
     free = [k for k in range(len(table.names)) if k not in taken]
@@ -160,7 +167,7 @@ def find_time(table: Table, wanted: Sequence[str], taken: Collection[int]) -> Ro
         [k for k in timed if k in numeric and unix_tick(sampled_numbers(table, k))],
         [k for k in filled if table.kinds[k] == "clock" and (dated or k in timed or not timed)],
         [k for k in timed if len(set(table.sample[k])) > 1] or timed or dated,
-        [k for k in numeric if _named(table, k, _COUNTER) and _rises(table, k) and len(table.names) > 1],
+        [k for k in numeric if _named(table, k, _COUNTER) and len(table.names) > 1 and _counts(table, k)],
         [0] if len(steps) >= 7 and (np.all(steps > 0) or np.all(steps < 0)) else [],
     )
     candidates = next(filter(None, tiers), [])

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from unnoise.io.columns import bare
 from unnoise.io.dates import MONTH_NUMBERS, STAMP, STAMP_PARTS, is_dotted, read_day, spelt_out, zone_offset
 from unnoise.io.numbers import is_missing
 from unnoise.io.sql import literal
@@ -212,7 +213,11 @@ def _refuse_repeated_hour(table: Table, column: int, local: np.ndarray) -> None:
 
 def _numbers(table: Table, column: int, decimal: str | None) -> tuple[np.ndarray, TimeStyle]:
     values = table.numbers(column, decimal)[0]
-    tick = unix_tick(values[values == values])
+    seen = values[values == values]
+    if re.fullmatch("date|datum|date ?time", bare(table.names[column])) and np.all((seen > 20000) & (seen < 50000)):
+        table.notes.append(f"{table.names[column]} was read as spreadsheet dates, which count days from 1899-12-30.")
+        return np.datetime64("1899-12-30", "us") + _micros(np.round(86400 * values, 2)), TimeStyle()
+    tick = unix_tick(seen)
     if np.all(values == np.floor(values)) and np.abs(values).max() < 9e18:
         if np.abs(values).max() > 2**53:
             values = np.ma.filled(table.fetch(f"try_cast(c{column} AS BIGINT)")[0], values.astype(np.int64))
@@ -238,7 +243,10 @@ def read_times(
         seconds = seconds - np.nan_to_num(offsets)
         seen = np.flatnonzero(seconds == seconds)
         if len(seen) and seconds[seen].max() <= 86400:  # count the midnights that were passed
-            days = np.concatenate([[0], np.cumsum(-np.rint(np.diff(seconds[seen]) / 86400 * 0.75))])
+            steps = np.diff(seconds[seen])
+            forwards = len(steps) == 0 or np.median((steps + 43200) % 86400 - 43200) >= 0 or np.all(steps >= 0)
+            midnights = np.where(steps < -43200, 1, -1 * (steps > 82800)) if forwards else -1 * (steps > 43200)
+            days = np.concatenate([[0], np.cumsum(midnights)])
             seconds[seen] += 86400 * (days - days.min())
         return seconds, TimeStyle(clock=True)
     if "clock" in roles:
