@@ -71,7 +71,7 @@ def _new_variance(var: float, n: float, D: float, r: float, b: float) -> float:
     if r == 0.0:
         return (S + D) / (n + 1.0)
     # Either test shows that the posterior has one stationary point; Halley's method then takes two or three steps.
-    if 8.0 * D < 27.0 * n * b or 4.0 * D * b < S * var:
+    if 27.0 * n * b > 8.0 * D or 4.0 * D * b < S * var:
         c, v = _quartic(n, S, D, r, b), var
         for _ in range(8):
             square = v * v

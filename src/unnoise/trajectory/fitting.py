@@ -1,0 +1,94 @@
+"""Fitting a path, or any model that is linear in its coefficients."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from unnoise.series import as_table, checked_inputs
+from unnoise.timeline import as_stamps
+from unnoise.trajectory.bases import Columns, Functions, time_basis
+from unnoise.trajectory.clock import Clock
+from unnoise.trajectory.posterior import Evidence
+from unnoise.trajectory.priors import settle_priors
+from unnoise.trajectory.results import LinearFit, Trajectory, checked_readings
+
+
+def fit_trajectory(
+    t: Any,
+    y: Any,
+    degree: int = 2,
+    *,
+    error_sd: Any = None,
+    basis: Functions | None = None,
+    prior_mean: Any = None,
+    prior_cov: Any = None,
+    fixed: Mapping[Any, Any] | None = None,
+    learn_error_scale: bool = False,
+    origin: Any = None,
+) -> Trajectory:
+    """Fit y = coef[0] + coef[1] t + ... + coef[degree] t**degree + noise, with t counted from `origin`.
+
+    t holds numbers or dates, in any order. The origin is 0 for numbers, and for dates the earliest, with t in seconds.
+    y is (rows,) or (rows, dimensions) with NaN for missing. `basis` replaces the powers of t by a list of functions
+    of t, or by one function that returns a matrix. The other arguments are those of `fit_linear`.
+
+    With a prior and `error_sd` there may be no readings yet; `update` adds them.
+    """
+    stamps = as_stamps(t, "t")
+    clock = Clock.of(stamps, origin)
+    offsets = clock.offsets(stamps)
+    functions = time_basis(degree, basis, offsets, clock.zero)
+    known = (prior_mean, prior_cov, fixed)
+    return _fitted(Trajectory, functions, offsets, y, error_sd, learn_error_scale, known, clock=clock)
+
+
+def fit_linear(
+    X: Any,
+    y: Any,
+    *,
+    error_sd: Any = None,
+    prior_mean: Any = None,
+    prior_cov: Any = None,
+    fixed: Mapping[Any, Any] | None = None,
+    learn_error_scale: bool = False,
+) -> LinearFit:
+    """Fit y = X @ coef + noise. X is (rows, coefficients); add a column of ones for an intercept.
+
+    `error_sd` gives known error bars: one number, one for each row, or one for each entry. Left out, the noise level
+    is learnt and the bands are Student's t. `learn_error_scale` takes the error bars as right up to a common factor.
+
+    The prior is flat, which gives weighted least squares, unless `prior_cov` holds a variance, a vector of them (inf
+    for flat) or a matrix, about `prior_mean`. `fixed` maps a coefficient's number or name to its known value; where
+    y has columns, a value may be a list with None for the columns in which it is free.
+    """
+    if np.size(X) == 0 and np.ndim(X) == 2:
+        rows, names = np.empty(np.shape(X)), tuple(f"X{j}" for j in range(np.shape(X)[1]))
+    else:
+        rows, labels = as_table(X, "X")
+        rows, names = checked_inputs(rows, len(rows), "X"), labels.names
+    return _fitted(LinearFit, Columns(names), rows, y, error_sd, learn_error_scale, (prior_mean, prior_cov, fixed))
+
+
+def _fitted(
+    kind: Any,
+    basis: Columns,
+    x: np.ndarray,
+    y: Any,
+    error_sd: Any,
+    learn: bool,
+    known: tuple[Any, Any, Any],
+    **more: Any,
+) -> Any:
+    if len(x) == 0 and np.size(y) == 0:
+        labels = as_table(np.zeros((1, *np.shape(y)[1:])))[1]
+        values = np.empty((0, len(labels.names)))
+    else:
+        values, labels = as_table(y)
+    readings = checked_readings(x, values, error_sd)
+    basis, priors = settle_priors(basis, values.shape[1], *known)
+    evidence, given = [Evidence.none(prior) for prior in priors], error_sd is not None
+    return kind(basis, priors, evidence, replace(labels, index=None), given, learn or not given, **more).including(
+        readings
+    )

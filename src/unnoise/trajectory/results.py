@@ -1,0 +1,314 @@
+"""Fits: their coefficients, their predictions, and adding readings to them."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from unnoise.models.parameters import checked_count
+from unnoise.series import Labels, as_floats, as_table, checked_inputs, error_variances
+from unnoise.timeline import as_stamps
+from unnoise.trajectory.bases import Columns, Polynomial
+from unnoise.trajectory.clock import Clock, checked_range
+from unnoise.trajectory.events import Event, NoApex, Path
+from unnoise.trajectory.posterior import Evidence, Posterior, band_factor, mean_and_sd, posterior
+from unnoise.trajectory.prediction import Prediction
+from unnoise.trajectory.priors import Prior
+
+BANDS = ("pointwise", "curve", "reading")
+
+
+class Readings(NamedTuple):
+    x: np.ndarray  # offsets, or rows of the design matrix
+    y: np.ndarray  # (rows, columns)
+    sd: np.ndarray  # like y; 1 where there are no error bars
+
+
+def checked_readings(x: np.ndarray, y: np.ndarray, error_sd: Any) -> Readings:
+    if len(x) != len(y):
+        raise ValueError(
+            f"{'t' if x.ndim == 1 else 'X'} has {len(x)} rows and y has {len(y)}; give one for each reading"
+        )
+    if error_sd is None or not len(y):
+        return Readings(x, y, np.broadcast_to(1.0, y.shape))
+    sd = np.sqrt(error_variances(error_sd, y))
+    if not sd.all() and (exact := (sd == 0) & (y == y)).any():
+        raise ValueError(
+            f"error_sd is 0 at row {np.argwhere(exact)[0, 0]}; give each reading an error bar above 0, "
+            "or leave error_sd out to learn the noise"
+        )
+    return Readings(x, y, sd)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LinearFit:
+    """The posterior of the coefficients of a linear model.
+
+    With p coefficients, `coef` is (p,) and `cov` (p, p). If y has d columns they are (p, d) and (d, p, p), and the
+    single figures become vectors. With learnt noise, `cov` is the usual least-squares estimate: the scale matrix of
+    Student's t with `dof` degrees of freedom.
+    """
+
+    basis: Columns
+    priors: list[Prior]
+    evidence: list[Evidence]
+    labels: Labels
+    has_error_bars: bool
+    learns_scale: bool
+    posteriors: list[Posterior] = field(default_factory=list)
+    batches: tuple[Readings, ...] = ()
+
+    def _stacked(self, values: list[Any], axis: int = -1) -> Any:
+        return values[0] if self.labels.flat else np.stack(values, axis)
+
+    @cached_property
+    def coef(self) -> np.ndarray:
+        pairs = zip(self.priors, self.posteriors, strict=True)
+        return self._stacked([np.where(a.free, self.basis.reported(b.pairs), a.reported_fixed) for a, b in pairs])
+
+    @cached_property
+    def cov(self) -> np.ndarray:
+        roots = [self.basis.transform @ found.root for found in self.posteriors]
+        return self._stacked([root @ root.T for root in roots], 0)
+
+    @property
+    def sd(self) -> np.ndarray:
+        """Of the coefficients."""
+        return np.sqrt(np.diagonal(self.cov, axis1=-2, axis2=-1)).T
+
+    @property
+    def coef_interval(self) -> np.ndarray:
+        """The 95% interval of each coefficient, along a last axis."""
+        half = self.sd * self._stacked([band_factor(0.95, found.dof) for found in self.posteriors])
+        return np.stack([self.coef - half, self.coef + half], axis=-1)
+
+    @property
+    def dof(self) -> Any:
+        """The degrees of freedom of the bands; inf with known error bars."""
+        return self._stacked([found.dof for found in self.posteriors])
+
+    @property
+    def noise_sd(self) -> Any:
+        """The learnt noise level, or the root mean square of the error bars times `error_scale`."""
+        sizes = [math.sqrt(part.error_squares / part.count) if part.count else math.nan for part in self.evidence]
+        return self.error_scale * self._stacked(sizes)
+
+    @property
+    def error_scale(self) -> Any:
+        return self._stacked([found.scale for found in self.posteriors])
+
+    @property
+    def reduced_chi_square(self) -> Any:
+        """About 1 if the model and the error bars are right. NaN where no reading is to spare."""
+        return self._stacked(
+            [f.chi_square / f.residual_dof if f.residual_dof > 1e-6 else math.nan for f in self.posteriors]
+        )
+
+    @property
+    def readings(self) -> Readings:
+        return Readings(*map(np.concatenate, zip(*self.batches, strict=True)))
+
+    @property
+    def residuals(self) -> np.ndarray:
+        """The readings less their fitted values, in the order given."""
+        x, y, _ = self.readings
+        return self.labels.shaped(y - self.basis.matrix(x) @ np.column_stack([f.pairs[0] for f in self.posteriors]))
+
+    def including(self, readings: Readings) -> Self:
+        """The fit with checked readings added."""
+        x, y, sd = readings
+        if y.shape[1] != len(self.priors):
+            raise ValueError(f"y has {y.shape[1]} columns; give {len(self.priors)}, as in the fit")
+        evidence, found = [], []
+        for k, (before, prior, name) in enumerate(zip(self.evidence, self.priors, self.labels.names, strict=True)):
+            bars = np.ascontiguousarray(sd[:, k]) if sd.flags.writeable else np.ones(1)
+            evidence.append(before.plus(self.basis, prior, x, np.require(y[:, k], requirements="CAW"), bars))
+            found.append(posterior(evidence[k], prior, self.basis, self.learns_scale, name))
+        batches = list(self.batches)
+        while batches and len(batches[-1].y) <= len(readings.y):  # so that n updates copy n log n rows
+            readings = Readings(*map(np.concatenate, zip(batches.pop(), readings, strict=True)))
+        return replace(self, evidence=evidence, posteriors=found, batches=(*batches, readings))
+
+    def _points(self, x: Any) -> tuple[np.ndarray, np.ndarray | None, bool]:
+        """Checked points, their times if they are times, and whether a single one was given."""
+        size, values = len(self.basis.names), as_floats(x, "X")
+        single = values.ndim == 0 or (values.ndim == 1 and size > 1)
+        values = values.reshape(1, -1) if single else values
+        rows = checked_inputs(values, len(values), "X")
+        if rows.shape[1] != size:
+            raise ValueError(f"X has {rows.shape[1]} columns; give {size}, as in the fit")
+        if hasattr(x, "columns") and set(names := list(map(str, x.columns))) == set(self.basis.names):
+            rows = rows[:, [names.index(name) for name in self.basis.names]]
+        return rows, None, single
+
+    def update(self, x: Any, y: Any, error_sd: Any = None) -> Self:
+        """A new fit that includes more readings, at a cost that does not depend on the number before."""
+        if (error_sd is not None) != self.has_error_bars:
+            raise ValueError(f"the fit was made with{'' if self.has_error_bars else 'out'} error_sd; update it alike")
+        points, _, single = self._points(x)
+        values = as_table(as_floats(y, "y").reshape(1, -1) if single else y)[0]
+        return self.including(checked_readings(points, values, error_sd))
+
+    def predict(self, x: Any, *, band: str = "pointwise", level: float = 0.95, error_sd: Any = None) -> Prediction:
+        """The fitted values at the rows of a design matrix, with a band that holds with probability `level`.
+
+        "pointwise" bounds each value, "curve" all possible values at once, and "reading" a new reading whose error
+        bar is `error_sd`, by default a typical one.
+        """
+        return self._predicted(x, 0, band, level, error_sd)
+
+    def _predicted(self, x: Any, derivative: int, band: str, level: float, error_sd: Any) -> Prediction:
+        if band not in BANDS:
+            raise ValueError(f"band is {band!r}; give one of {', '.join(map(repr, BANDS))}")
+        if derivative if band == "reading" else error_sd is not None:
+            raise ValueError('error_sd goes with band="reading", which is for positions and not for derivatives')
+        points, times, single = self._points(x)
+        rows = self.basis.matrix(points, derivative)
+        mean, sd = (
+            self._stacked(list(part)) for part in zip(*(mean_and_sd(f, rows) for f in self.posteriors), strict=True)
+        )
+        if band == "reading" and error_sd is not None:
+            noise = error_variances(error_sd, mean.reshape(len(mean), -1)).reshape(mean.shape)
+            sd = np.sqrt(sd * sd + noise * (self.error_scale**2 if self.has_error_bars else 1.0))
+        elif band == "reading":
+            if np.isnan(self.noise_sd).any():
+                raise ValueError("the fit has no readings to take a typical error bar from; give error_sd")
+            sd = np.sqrt(sd * sd + self.noise_sd**2)
+        unknowns = [self.basis.unknowns(prior.free, derivative) if band == "curve" else 1 for prior in self.priors]
+        factor = self._stacked([band_factor(level, f.dof, k) for f, k in zip(self.posteriors, unknowns, strict=True)])
+        index = x.index if not single and type(x).__module__.startswith("pandas") and hasattr(x, "iloc") else None
+        labels = replace(self.labels, index=index, library="pandas" if index is not None else self.labels.library)
+        pick: Any = 0 if single else slice(None)
+        return Prediction(mean[pick], sd[pick], factor, band, level, times, labels=labels)
+
+    def columns(self) -> dict[str, np.ndarray]:
+        """One row for each coefficient of each column of y."""
+        terms, names = self.basis.names, self.labels.names
+        lower, upper = np.moveaxis(self.coef_interval, -1, 0)
+        parts = {"coef": self.coef, "sd": self.sd, "lower": lower, "upper": upper}
+        keys = {} if self.labels.flat else {"column": np.repeat(names, len(terms))}
+        return keys | {"term": np.tile(terms, len(names))} | {name: v.T.ravel() for name, v in parts.items()}
+
+    def to_frame(self) -> Any:
+        """The coefficients with their 95% intervals. For fitted values use `predict(...).to_frame()`."""
+        return self.labels.frame(self.columns())
+
+    def plot(self) -> Any:
+        """Draw the readings against their fitted values; return the Matplotlib figure."""
+        from unnoise.report.trajectory import plot_linear_fit
+
+        return plot_linear_fit(self)
+
+    def __repr__(self) -> str:
+        coef, sd = (values.reshape(len(values), -1).T for values in (self.coef, self.sd))
+        parts = [
+            f"{name}, {part.count} readings: "
+            + ", ".join(
+                f"[{term}] {c:.6g} ± {s:.2g}" for term, c, s in zip(self.basis.names, coef[k], sd[k], strict=True)
+            )
+            for k, (name, part) in enumerate(zip(self.labels.names, self.evidence, strict=True))
+        ]
+        return f"{type(self).__name__}({'; '.join(parts)})"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Trajectory(LinearFit):
+    """A path fitted over time. For a polynomial, `coef` goes with the rising powers of t - `origin`."""
+
+    clock: Clock = field(kw_only=True)
+
+    @property
+    def origin(self) -> Any:
+        return self.clock.origin
+
+    def _points(self, x: Any) -> tuple[np.ndarray, np.ndarray | None, bool]:
+        single = np.ndim(x) == 0
+        stamps = as_stamps([x] if single and not isinstance(x, np.ndarray) else x, "t")
+        return self.clock.offsets(stamps), stamps, single
+
+    def predict(
+        self, t: Any, *, derivative: int = 0, band: str = "pointwise", level: float = 0.95, error_sd: Any = None
+    ) -> Prediction:
+        """The path, or a derivative of it, at times t, with a band that holds with probability `level`.
+
+        "pointwise" bounds each value, "curve" the whole path at once, and "reading" a new reading whose error bar
+        is `error_sd`, by default a typical one. For dates, derivatives are per second.
+        """
+        return self._predicted(t, checked_count(derivative, "derivative", least=0), band, level, error_sd)
+
+    def velocity(self, t: Any, *, band: str = "pointwise", level: float = 0.95) -> Prediction:
+        return self.predict(t, derivative=1, band=band, level=level)
+
+    def acceleration(self, t: Any, *, band: str = "pointwise", level: float = 0.95) -> Prediction:
+        return self.predict(t, derivative=2, band=band, level=level)
+
+    def _path(self, column: int | str | None, between: Any, level: float) -> tuple[Path, int]:
+        names = self.labels.names
+        if column is None and len(names) == 1:
+            column = 0
+        if column not in names and not (isinstance(column, int) and -len(names) <= column < len(names)):
+            raise ValueError(f"column is {column!r}; give the number or name of one of {names}")
+        k = names.index(column) if isinstance(column, str) else int(column or 0) % len(names)
+        seen = self.readings.x
+        low, high = (seen.min(), seen.max()) if seen.size else (0.0, 1.0)
+        span = float(high - low) or 1.0
+        if between is not None:
+            low, high = checked_range(self.clock, between, "between")
+        elif isinstance(self.basis, Polynomial):
+            low, high = -math.inf, math.inf
+        return Path(self.basis, self.posteriors[k], band_factor(level, self.posteriors[k].dof), low, high, span), k
+
+    def apex(self, *, column: int | str | None = None, between: Any = None, level: float = 0.95) -> Event:
+        """The highest point at which the path turns from rising to falling.
+
+        A polynomial is searched over all time and other bases over the readings, unless `between=(start, end)`.
+        """
+        path, k = self._path(column, between, level)
+        peaks = [(float(path.at(time)[0][0]), time) for time, rising in path.roots(0.0, 1) if not rising]
+        if not peaks:
+            raise NoApex(f"the path fitted to {self.labels.names[k]} never turns from rising to falling")
+        height, time = max(peaks)
+        times, stamps = path.time_interval(time, 0.0, 1), self.clock.stamps
+        return Event(
+            "apex", stamps(time), stamps(times), height, path.peak_interval(time, times), 0.0, fit=self, column=k
+        )
+
+    def crossings(
+        self, height: float, *, column: int | str | None = None, between: Any = None, level: float = 0.95
+    ) -> list[Event]:
+        """Each time that the path passes through `height`, in order. The search is that of `apex`."""
+        if not math.isfinite(height):
+            raise ValueError(f"height is {height}; give a finite number")
+        (path, k), stamps = self._path(column, between, level), self.clock.stamps
+        return [
+            Event(
+                "rising" if rising else "falling",
+                stamps(time),
+                stamps(path.time_interval(time, height, 0)),
+                float(height),
+                np.full(2, float(height)),
+                float(path.at(time, 1)[0][0]),
+                fit=self,
+                column=k,
+            )
+            for time, rising in path.roots(height, 0)
+        ]
+
+    @property
+    def residual_correlation(self) -> Any:
+        """Between neighbours in time. Well above 0, the model is too stiff or the errors are not independent."""
+        x, y, sd = self.readings
+        order, found = np.argsort(x, kind="stable"), []
+        for misses in (self.residuals[order].reshape(y.shape) / np.where(y == y, sd, np.nan)[order]).T:
+            misses = misses[misses == misses]
+            found.append(float(misses[1:] @ misses[:-1] / (misses @ misses or np.inf)))
+        return self._stacked(found)
+
+    def plot(self, events: Sequence[Event] = ()) -> Any:
+        """Draw the readings, the path with its bands, its velocity and the residuals; return the Matplotlib figure."""
+        from unnoise.report.trajectory import plot_trajectory
+
+        return plot_trajectory(self, events)
