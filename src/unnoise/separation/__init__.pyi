@@ -1,6 +1,7 @@
 from .blind import separate as separate
 from .known import inverse_demixer as inverse_demixer
 from .known import mmse_demixer as mmse_demixer
+from .limit import limiting_ica as limiting_ica
 from .result import Separation as Separation
 from .scoring import demixer_mse as demixer_mse
 from .scoring import match_sources as match_sources

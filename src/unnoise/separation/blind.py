@@ -1,17 +1,20 @@
 """The entry point of blind separation."""
 
 import warnings
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
 
 from unnoise.separation.channels import Channels, screen
+from unnoise.separation.counting import count_sources
 from unnoise.separation.demixer import Demixer
-from unnoise.separation.densities import Mixtures
+from unnoise.separation.found import Found
 from unnoise.separation.ica import SOLVERS
 from unnoise.separation.progress import Progress
 from unnoise.separation.result import Separation, source_names
-from unnoise.separation.search import Found, Search
+from unnoise.separation.search import Search
 from unnoise.separation.theory import cramer_rao_floor
 from unnoise.series import Labels, as_floats, as_table
 
@@ -46,24 +49,13 @@ def _checked_count(n_sources: Any, shapes: np.ndarray | None, channels: Channels
     return None if n_sources is None else int(n_sources)
 
 
-def _arranged(found: Found, correlations: np.ndarray) -> Found:
-    """Put the strongest source first, and make each raise the channel that follows it most closely."""
-    order = np.argsort(-(correlations**2).sum(0), kind="stable")
-    signs = np.where(correlations.max(0) >= -correlations.min(0), 1.0, -1.0)[order]
-    mixtures = found.mixtures and Mixtures(
-        found.mixtures.weights[order], found.mixtures.means[order] * signs[:, None], found.mixtures.variances[order]
-    )
-    mixing, demixing = found.mixing[:, order] * signs, found.demixing[order] * signs[:, None]
-    return found._replace(mixing=mixing, demixing=demixing, kappas=found.kappas[order], mixtures=mixtures)
-
-
 def _described(
     search: Search, found: Found, channels: Channels, table: np.ndarray, labels: Labels, posterior: bool
 ) -> Separation:
     """The separation in the channels' own units, as yet without sources."""
     whitening, colouring, sensors = search.whitening, np.linalg.inv(search.whitening), search.sensors
     kept, expansion, n = channels.kept, channels.expansion, len(found.demixing)
-    found = _arranged(found, colouring @ found.mixing * found.sizes() / np.sqrt(channels.cov.diagonal())[:, None])
+    found = found.arranged(colouring @ found.mixing * found.sizes() / np.sqrt(channels.cov.diagonal())[:, None])
     linear, sizes = found.demixing @ whitening, found.sizes()
     precision = whitening.T @ np.linalg.solve(found.cov(sensors), whitening)
     mixtures = found.mixtures if posterior else None
@@ -110,6 +102,7 @@ def separate(
     output: Literal["posterior", "linear"] = "posterior",
     shape: Any = None,
     solver: Literal["quasi-newton", "natural-gradient"] = "quasi-newton",
+    names: Sequence[str] | None = None,
     rng: int | np.random.Generator | None = 0,
     progress: bool = True,
 ) -> Separation:
@@ -117,22 +110,27 @@ def separate(
 
     A, the density of each source and the noise variance of each sensor are learnt by maximum likelihood, and so is
     the number of sources unless it is given. NaN means missing. The sources are posterior means, or with
-    `output="linear"` those of the Wiener filter.
+    `output="linear"` those of the Wiener filter. `names` labels the channels of a plain array.
 
     `method="ica"` is plain KL-divergence ICA, which assumes noiseless sensors. Its scores are generalised Gaussian,
-    with a `shape` (1 is Laplace, large is uniform) that is learnt for each source unless one, or one for each, is given.
+    with a `shape` (1 is Laplace, large is uniform) that is learnt for each source unless it is given.
     """
     _check_choice("method", method, ("noisy", "ica"))
     _check_choice("output", output, ("posterior", "linear"))
     _check_choice("solver", solver, SOLVERS)
     shapes = _checked_shapes(shape, method, solver)
     table, labels = as_table(X, "X")
-    channels, rows = screen(table, labels.names)
+    if names is not None:
+        if len(names) != table.shape[1]:
+            raise ValueError(f"names has {len(names)} entries; give one for each of the {table.shape[1]} channels")
+        labels = replace(labels, names=tuple(map(str, names)))
+    generator = np.random.default_rng(rng)
+    channels, rows = screen(table, labels.names, generator)
     n = _checked_count(n_sources, shapes, channels)
     with Progress(progress) as bar:
-        search = Search(channels, rows, np.random.default_rng(rng), bar)
+        search = Search(channels, rows, generator, bar)
         del rows
-        n = n or search.count
+        n = n or count_sources(search, channels.read)
         shapes = None if shapes is None else np.broadcast_to(shapes, n)
         found = search.noisy(n) if method == "noisy" else search.plain(n, shapes, SOLVERS[solver])
         result = _described(search, found, channels, table, labels, posterior=output == "posterior")

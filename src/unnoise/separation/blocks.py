@@ -42,6 +42,7 @@ class Blocks:
 
     data: list[np.ndarray]
     counts: list[int]
+    memory: float = 1.0  # how many neighbouring samples are worth one independent sample
 
     def __iter__(self) -> Iterator[tuple[np.ndarray, int]]:
         return zip(self.data, self.counts, strict=True)
@@ -50,10 +51,21 @@ class Blocks:
     def rows(self) -> int:
         return sum(self.counts)
 
+    @property
+    def worth(self) -> float:
+        """The number of independent samples, which is not taken to fall below 1000 by dependence alone."""
+        return max(self.rows / self.memory, min(self.rows, 1000))
+
     def head(self, rows: int) -> "Blocks":
         """The first blocks, with about so many rows; all of them where that would save less than half."""
         kept = math.ceil(rows / self.counts[0])
-        return self if 2 * kept > len(self.data) else Blocks(self.data[:kept], self.counts[:kept])
+        return self if 2 * kept > len(self.data) else Blocks(self.data[:kept], self.counts[:kept], self.memory)
+
+    def within(self, subspace: np.ndarray) -> "Blocks":
+        """The samples' coordinates along some orthonormal rows. A square matrix stands for the identity."""
+        if len(subspace) == subspace.shape[1]:
+            return self
+        return Blocks([subspace.astype(np.float32) @ block for block in self.data], self.counts, self.memory)
 
     def scratch(self, rows: int, matrices: int) -> list[np.ndarray]:
         return [aligned(rows, self.data[0].shape[1]) for _ in range(matrices)]

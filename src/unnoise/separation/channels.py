@@ -20,6 +20,7 @@ class Channels:
     cov: np.ndarray  # of the kept channels
     expansion: np.ndarray
     set_aside: dict[str, str]
+    read: float  # the share of the entries in the rows to learn from that were read, not filled in
 
     def whitening(self) -> np.ndarray:
         sd = np.sqrt(self.cov.diagonal())
@@ -86,10 +87,10 @@ def _check_size(rows: int, channels: int) -> None:
         raise ValueError(f"X has {channels} channels; at most {MOST_CHANNELS} can be separated")
 
 
-def screen(table: np.ndarray, names: tuple[str, ...]) -> tuple[Channels, np.ndarray]:
+def screen(table: np.ndarray, names: tuple[str, ...], rng: np.random.Generator) -> tuple[Channels, np.ndarray]:
     """Sort out the channels. Also return gap-free rows of the kept ones, to learn from."""
     _check_size(*table.shape)
-    m, rows = table.shape[1], table
+    m, rows, read = table.shape[1], table, 1.0
     present, reasons = np.arange(m), {}
     mean, cov = _moments(table)
     if np.isnan(mean).any():
@@ -99,7 +100,7 @@ def screen(table: np.ndarray, names: tuple[str, ...]) -> tuple[Channels, np.ndar
         reasons = {c: reason for c, reason in reasons.items() if counts[c] <= m or low[c] == high[c]}
         present, mean = np.setdiff1d(present, list(reasons)), np.nan_to_num(low)
         if len(present):
-            rows = learning_rows(table, present)
+            rows, read = learning_rows(table, present, rng)
             mean[present], cov = _moments(rows)
     varies = cov.diagonal() > (4 * EPSILON * mean[present]) ** 2 if len(present) else np.zeros(0, bool)
     if not varies.any():
@@ -114,5 +115,5 @@ def screen(table: np.ndarray, names: tuple[str, ...]) -> tuple[Channels, np.ndar
         parents = present[kept][weights > 0.02 * weights.max()]
         reasons[present[k]] = "follows from " + ", ".join(names[c] for c in parents) if varies[k] else "flat"
     set_aside = {names[c]: reasons[c] for c in sorted(reasons)}
-    channels = Channels(present[kept], mean, cov[np.ix_(kept, kept)], expansion, set_aside)
+    channels = Channels(present[kept], mean, cov[np.ix_(kept, kept)], expansion, set_aside, read)
     return channels, rows if len(kept) == rows.shape[1] else rows[:, kept]

@@ -9,6 +9,9 @@ from unnoise.separation.energy import Sites
 from unnoise.separation.geometry import NOISE_SPREAD, REPULSION, Geometry, split
 from unnoise.separation.ica import PairSolver
 
+# The likelihood is far from quadratic in a mixture's parameters, so their weak directions are made to look stiffer.
+DAMPING = 0.01
+
 
 class Curvature:
     """An approximate Fisher information, in which only the noise links pairs of sources and their densities."""
@@ -30,7 +33,7 @@ class Curvature:
         chain[:, size, size] = 1
         chain[:, :size, -1] = np.hstack([zeros, -means / 2, 1 - variances]) / kept[:, None]
         single = chain.transpose(0, 2, 1) @ sites.quadrature.information() @ chain
-        single[:, :size, :size] += prior.precision / rows
+        single[:, :size, :size] += prior.precision / rows + DAMPING * np.eye(size)
         self.single_inverse = np.linalg.inv(single[:, :-1, :-1])
         self.single_follow = (self.single_inverse @ single[:, :-1, -1:])[..., 0]
         self.blur = (sites.response / sites.response.diagonal()[:, None] @ leaks) ** 2

@@ -25,6 +25,8 @@ def freedom(m: int, n: int) -> int:
 
 def analyse(sensors: np.ndarray, n: int, rows: int) -> Factors:
     m = len(sensors)
+    if n == m:
+        return Factors(np.ones(m), np.eye(m), 0.0)
 
     def residue(log_noise: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The noise shares of the directions left to the noise, their vectors, and the factors' subspace."""

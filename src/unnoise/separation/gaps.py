@@ -26,8 +26,8 @@ def fill(centred: np.ndarray, columns: np.ndarray, precision: np.ndarray) -> tup
     return filled, cov
 
 
-def _completed(table: np.ndarray) -> np.ndarray:
-    """Fill the gaps by expectation-maximisation for a normal distribution."""
+def _completed(table: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Fill the gaps with draws from a normal distribution, fitted by expectation-maximisation."""
     mean, sd = np.nanmean(table, 0), np.nanstd(table, 0)
     missing, m = np.isnan(table), table.shape[1]
     standard = (table - mean) / np.where(sd > 0, sd, 1)
@@ -43,11 +43,17 @@ def _completed(table: np.ndarray) -> np.ndarray:
             part, errors = fill(standard[rows] - centre, columns, precision)
             filled[rows] = part + centre
             np.add.at(doubt, (columns[:, :, None], columns[:, None]), errors)
+    for rows, columns in by_pattern_size(missing):
+        roots = np.linalg.cholesky(fill(filled[rows], columns, precision)[1] + 1e-12 * np.eye(columns.shape[1]))
+        filled[rows[:, None], columns] += np.matvec(roots, rng.normal(size=columns.shape))
     return np.where(missing, filled * sd + mean, table)
 
 
-def learning_rows(table: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """The complete rows of some columns. Where those are too few, the most nearly complete rows, filled in."""
+def learning_rows(table: np.ndarray, columns: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, float]:
+    """The complete rows of some columns. Where those are too few, the most nearly complete rows, filled in.
+
+    Also the share of their entries that were read.
+    """
     missing = np.isnan(table)[:, columns]
     counts, m = missing.sum(1), len(columns)
     wanted = min(max(1000, 100 * m), -(-np.count_nonzero(counts < m) // 2))
@@ -55,4 +61,4 @@ def learning_rows(table: np.ndarray, columns: np.ndarray) -> np.ndarray:
     for column in np.flatnonzero((~missing[chosen]).sum(0) <= 2 * m):
         chosen |= ~missing[:, column]
     part = table[np.ix_(chosen, columns)]
-    return _completed(part) if counts[chosen].any() else part
+    return _completed(part, rng) if counts[chosen].any() else part, 1 - counts[chosen].mean() / m

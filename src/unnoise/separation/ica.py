@@ -130,7 +130,7 @@ def solve_ica(
 ) -> Solution:
     """Refine a rough solution. Given shapes go to the outputs in the order of their learnt shapes."""
     # A step that gains this much moves the answer by about a fiftieth of its sampling error.
-    unmixing, tolerance = unit_rows(start), 2e-4 * start.size / blocks.rows
+    unmixing, tolerance = unit_rows(start), 2e-4 * start.size / blocks.worth
     if given is not None:
         contrasts = Contrasts.of(np.sort(given)[np.argsort(np.argsort(learn_shapes(blocks, start)[1]))])
         precisions = Scores(blocks, contrasts).averages(unmixing).precision()

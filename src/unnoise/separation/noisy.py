@@ -15,17 +15,13 @@ from unnoise.separation.ica import Solution
 
 
 class Problem:
-    """The penalised log-likelihood per sample, of a vector of loadings, log noise variances and densities.
+    """The penalised log-likelihood per sample, of a vector of loadings, log noise variances and densities."""
 
-    `memory` is the number of neighbouring samples that are worth one independent sample.
-    """
-
-    def __init__(self, blocks: Blocks, sensors: np.ndarray, prior: Prior, memory: float) -> None:
-        self.blocks, self.sensors, self.prior, self.memory = blocks, sensors, prior, memory
+    def __init__(self, blocks: Blocks, sensors: np.ndarray, prior: Prior) -> None:
+        self.blocks, self.sensors, self.prior = blocks, sensors, prior
         self.m, self.n = len(sensors), len(prior.centre)
-        self.worth = max(blocks.rows / memory, min(blocks.rows, 1000))  # in independent samples
         # A step that gains this much moves the answer by a small part of its sampling error.
-        self.tolerance = 3e-3 * (self.m * self.n + prior.centre.size) / self.worth
+        self.tolerance = 3e-3 * (self.m * self.n + prior.centre.size) / blocks.worth
         self.cov, self.energy = blocks.second_moments(), FreeEnergy(blocks, self.n, self.tolerance)
 
     def log_prior(self, geometry: Geometry, parameters: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
@@ -44,7 +40,7 @@ class Problem:
         unmixing, residual, error, vectors = geometry.unmixing, geometry.residual, geometry.error, geometry.vectors
         mixtures, jacobian = standardise(parameters)
         energy = self.energy(geometry.root @ unmixing, error, mixtures)
-        rows, cov = self.worth, self.cov
+        rows, cov = self.blocks.worth, self.cov
 
         log_prior, by_noise_prior, restoring = self.log_prior(geometry, parameters)
         gaussian = -0.5 * (geometry.log_det + np.vdot(unmixing @ cov, unmixing) + np.vdot(residual, cov))
@@ -86,19 +82,19 @@ class NoisyFit(NamedTuple):
         """The standard error of the mean log noise variance."""
         probe = np.zeros_like(self.point.position)
         split(probe, self.problem.m, self.problem.n)[1][:] = 1 / self.problem.m
-        return float(np.sqrt(probe @ self.point.solve(probe) / self.problem.worth))
+        return float(np.sqrt(probe @ self.point.solve(probe) / self.problem.blocks.worth))
 
     def loglik(self) -> float:
         """Of all the samples, without the prior, and up to a constant."""
         parameters = split(self.point.position, self.problem.m, self.problem.n)[2]
-        return self.point.value * self.problem.worth - self.problem.log_prior(self.parts()[0], parameters)[0]
+        return self.point.value * self.problem.blocks.worth - self.problem.log_prior(self.parts()[0], parameters)[0]
 
 
 def _climb(problem: Problem, start: np.ndarray, tick: Callable[[], None]) -> NoisyFit:
     """Climb on a sample of the rows first, where they are many."""
     sample = problem.blocks.head(max(10_000, 400 * problem.m))
     if sample is not problem.blocks:
-        rough = Problem(sample, problem.sensors, problem.prior, problem.memory)
+        rough = Problem(sample, problem.sensors, problem.prior)
         start = ascend(rough, start, 5 * rough.tolerance, 100, tick)[0].position
     return NoisyFit(problem, *ascend(problem, start, problem.tolerance, 400, tick))
 
@@ -109,7 +105,6 @@ def fit_noisy(
     loadings: np.ndarray,
     noise: np.ndarray,
     shapes: np.ndarray,
-    memory: float,
     tick: Callable[[], None],
 ) -> NoisyFit:
     """Climb from the loadings that ICA found. The starting noise is cut down until it leaves room for the sources."""
@@ -117,7 +112,7 @@ def fit_noisy(
     noise = noise * min(1.0, room / Geometry(loadings, noise, sensors).shares[-1])
     parameters, prior = starting_densities(shapes)
     start = np.concatenate([loadings.ravel(), np.log(noise), parameters.ravel()])
-    return _climb(Problem(blocks, sensors, prior, memory), start, tick)
+    return _climb(Problem(blocks, sensors, prior), start, tick)
 
 
 def _silenced(fit: NoisyFit, loadings: np.ndarray | None = None) -> np.ndarray:
@@ -151,4 +146,4 @@ def beats_ica(fit: NoisyFit, plain: Solution) -> bool:
     scales = (plain.unmixing @ loadings).diagonal()
     other = fit.problem(_silenced(fit, np.linalg.inv(plain.unmixing) * scales)) if scales.min() > 0.1 else None
     n = fit.problem.n
-    return other is None or (fit.point.value - other.value) * fit.problem.worth > 0.3 * n * (n - 1) + 1
+    return other is None or (fit.point.value - other.value) * fit.problem.blocks.worth > 0.5 * n * (n - 1) + 2

@@ -34,7 +34,7 @@ class Separation:
     too_gaussian: tuple[int, ...]  # sources that may still be mixed with each other
     noise_modelled: bool  # False if the outputs are those of noiseless ICA
     converged: bool
-    readings: np.ndarray = field(kw_only=True)
+    readings: np.ndarray = field(kw_only=True)  # X itself, not a copy
     labels: Labels = field(kw_only=True)
     demixer: Demixer = field(kw_only=True)
     crosstalk: np.ndarray = field(kw_only=True)  # each source's error from the limited number of samples

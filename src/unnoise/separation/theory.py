@@ -56,7 +56,7 @@ def scaling_matrix(shapes: Any) -> np.ndarray:
     return scaling
 
 
-def _expansion(mixing: Any, noise_cov: Any, shapes: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def expansion(mixing: Any, noise_cov: Any, shapes: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """A^-1, Rt and the shape of each source."""
     matrix, noise = checked_mixture(mixing, noise_cov)
     n = matrix.shape[1]
@@ -68,7 +68,7 @@ def _expansion(mixing: Any, noise_cov: Any, shapes: Any) -> tuple[np.ndarray, np
 
 def first_order_ica(mixing: Any, noise_cov: Any, shapes: Any) -> np.ndarray:
     """(I - M * Rt) A^-1: where KL-divergence ICA with the true scores settles, to first order in the noise."""
-    inverse, noise, shapes = _expansion(mixing, noise_cov, shapes)
+    inverse, noise, shapes = expansion(mixing, noise_cov, shapes)
     return np.asarray(inverse - scaling_matrix(shapes) * noise @ inverse)
 
 
@@ -101,7 +101,7 @@ def predicted_mse(
 
     With `samples`, ICA's includes the Cramer-Rao floor. With `compensate`, each output is given its best gain.
     """
-    _, noise, shapes = _expansion(mixing, noise_cov, shapes)
+    _, noise, shapes = expansion(mixing, noise_cov, shapes)
     shares, own = np.linalg.eigvalsh(noise), noise.diagonal()
     excess = ((1 - scaling_matrix(shapes)) * noise) ** 2
     if compensate:
@@ -112,11 +112,15 @@ def predicted_mse(
     return PredictedError(float(inverse), float(mmse), float(mmse + excess.sum() + floor))
 
 
+def width(shape: Any) -> Any:
+    """The width that gives a density of this shape variance 1."""
+    shapes = _shapes(shape, 0)
+    return np.exp((_log_gamma(1 / shapes) - _log_gamma(3 / shapes)) / 2)
+
+
 def generalised_gaussian(shape: Any, samples: int, rng: int | np.random.Generator | None = 0) -> np.ndarray:
     """Draw sources of variance 1: (samples,) for one shape, (samples, sources) for several."""
     shapes, generator = _shapes(shape, 0), np.random.default_rng(rng)
     size = (samples, *shapes.shape)
-    width = np.exp((_log_gamma(1 / shapes) - _log_gamma(3 / shapes)) / 2)
-    return np.asarray(
-        width * generator.uniform(-1, 1, size) * generator.gamma(1 + 1 / shapes, size=size) ** (1 / shapes)
-    )
+    heights = generator.gamma(1 + 1 / shapes, size=size)
+    return np.asarray(width(shapes) * generator.uniform(-1, 1, size) * heights ** (1 / shapes))
