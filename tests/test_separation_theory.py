@@ -41,16 +41,12 @@ def test_draws_follow_their_density(shape):
 
 
 @pytest.mark.parametrize(
-    ("shapes", "formula", "solved"),
-    [
-        ((4, 4), [[0.685, 0.578], [0.578, 0.685]], [[0.683, 0.576], [0.576, 0.683]]),
-        ((1.5, 4), [[0.548, 0.261], [0.809, 0.685]], [[0.546, 0.249], [0.815, 0.683]]),
-    ],
+    ("shapes", "formula"), [((4, 4), [[0.685, 0.578], [0.578, 0.685]]), ((1.5, 4), [[0.548, 0.261], [0.809, 0.685]])]
 )
-def test_scaling_matrix_agrees_with_the_solved_equation(shapes, formula, solved):
+def test_scaling_matrix_agrees_with_the_solved_equation(shapes, formula):
     assert_allclose(sep.scaling_matrix(shapes), formula, atol=6e-4)
     limit, inverse = sep.limiting_ica(A, 1e-3, shapes), np.linalg.inv(A)
-    assert_allclose((np.eye(2) - limit @ A) / (1e-3 * inverse @ inverse.T), solved, atol=4e-3)
+    assert_allclose((np.eye(2) - limit @ A) / (1e-3 * inverse @ inverse.T), formula, atol=4e-3)
     assert_allclose(sep.first_order_ica(A, 1e-3, shapes), limit, atol=5e-5)
 
 

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from unnoise.report.canvas import ALERT, DPI, ESTIMATE, READING, WIDTH, Sheet, _dated, _extremes, plain
+from unnoise.report.canvas import ALERT, DPI, ESTIMATE, READING, WIDTH, Sheet, label_dates, extreme_rows, plain
 
 if TYPE_CHECKING:
     from unnoise.separation import Separation
@@ -21,7 +21,7 @@ def _named_ticks(axis: Any, names: list[str]) -> None:
 def _draw_stack(axes: Any, t: np.ndarray, table: np.ndarray, names: list[str], colours: list[str]) -> None:
     """One trace under the other, each scaled to fill its lane."""
     for lane, (values, colour) in enumerate(zip(table.T, colours, strict=True)):
-        rows = _extremes(values)
+        rows = extreme_rows(values)
         low, high = np.fmin.reduce(values), np.fmax.reduce(values)
         trace = (values[rows] - (low + high) / 2) / (high - low if high > low else 1.0)
         axes.plot(t[rows], lane - 0.95 * trace, color=colour, linewidth=0.6)
@@ -29,7 +29,7 @@ def _draw_stack(axes: Any, t: np.ndarray, table: np.ndarray, names: list[str], c
     axes.margins(x=0)
     axes.spines[["top", "right"]].set_visible(False)
     _named_ticks(axes.yaxis, names)
-    _dated(axes, t)
+    label_dates(axes, t)
 
 
 def plot_separation(found: "Separation", times: Any = None, time_name: str = "") -> Sheet:
@@ -54,5 +54,5 @@ def plot_separation(found: "Separation", times: Any = None, time_name: str = "")
     right.set_xticks(range(0, len(sources), -(-len(sources) // 8)))
     right.set_xlabel("source")
     right.set_title("Mixing weights", loc="left")
-    figure.colorbar(image, ax=right, label="in standard deviations of the channel", aspect=40)
+    figure.colorbar(image, ax=right, label="in the channel's sd", aspect=40)
     return figure

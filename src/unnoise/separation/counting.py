@@ -35,4 +35,7 @@ def count_sources(search: Search, read: float) -> int:
         inside = ((outputs @ analyse(search.sensors, n, rows).subspace.T) ** 2).sum(1)
         if (shaped <= n and rows >= FEWEST_ROWS) or np.sort(inside)[-n:].mean() > 0.9:
             return n
-    return shaped if 0 < shaped < m and rows >= FEWEST_ROWS and _suffice(search, shaped) else m
+    # Where fewer factors have failed and these many fit exactly, the covariance vouches for a drowned source.
+    exact = [k for k in range(2, m) if freedom(m, k) == 0 and n is None]
+    n = max([shaped, *exact])
+    return n if shaped > 0 and n < m and rows >= FEWEST_ROWS and _suffice(search, n) else m

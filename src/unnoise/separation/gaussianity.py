@@ -8,7 +8,7 @@ from unnoise.separation.scores import GAUSSIAN_SIZE, unit_rows
 MOST_MEMORY = 20.0  # slow periodic sources are far from Gaussian, however few cycles there are
 
 
-def _statistics(blocks: Blocks, unmixing: np.ndarray) -> np.ndarray:
+def non_gaussianity(blocks: Blocks, unmixing: np.ndarray) -> np.ndarray:
     """Chi-squared on three degrees of freedom for each output, from its skewness, kurtosis and mean magnitude."""
     single, (y, square) = unmixing.astype(np.float32), blocks.scratch(len(unmixing), 2)
     sums = np.zeros((4, len(unmixing)))
@@ -38,11 +38,11 @@ def too_gaussian(blocks: Blocks, unmixing: np.ndarray, stretch: np.ndarray) -> n
     """
     unmixing, limits = unit_rows(unmixing), 17 + 4.0 * np.arange(1, len(unmixing) + 1)
     sample = blocks.head(10_000)
-    statistics = _statistics(sample, unmixing)
+    statistics = non_gaussianity(sample, unmixing)
     doubtful = np.flatnonzero(statistics < MOST_MEMORY * limits[-1])
     if len(doubtful):
         if sample is not blocks:
-            statistics[doubtful] = _statistics(blocks, unmixing[doubtful])
+            statistics[doubtful] = non_gaussianity(blocks, unmixing[doubtful])
         # An output this far from Gaussian is separable, whatever its dependence in time.
         mild = doubtful[statistics[doubtful] < 0.05 * blocks.rows]
         statistics[mild] /= memory(stretch @ unmixing[mild].T)

@@ -55,4 +55,4 @@ def limiting_ica(mixing: Any, noise_cov: Any, shapes: Any) -> np.ndarray:
 
     values, vectors = np.linalg.eigh(np.eye(n) + noise)
     start = (vectors / np.sqrt(values)) @ vectors.T
-    return np.asarray(minimize(objective, start.ravel(), jac=True, tol=1e-5).x.reshape(n, n) @ inverse)
+    return np.asarray(minimize(objective, start.ravel(), jac=True, tol=1e-7).x.reshape(n, n) @ inverse)

@@ -129,7 +129,7 @@ def evidence_of_noise(fit: NoisyFit, noiseless: NoisyFit) -> float:
 
     The more noise is claimed, the more a false claim would cost, and the more gain is asked for.
     """
-    return float((fit.loglik() - noiseless.loglik() + 1) / (1.5 + 12 * fit.parts()[0].shares[-1]))
+    return float((fit.loglik() - noiseless.loglik() + 1) / (3 + 10 * fit.parts()[0].shares[-1]))
 
 
 def noiseless_rival(fit: NoisyFit, tick: Callable[[], None]) -> NoisyFit | None:

@@ -9,9 +9,9 @@ import numpy as np
 from unnoise.separation.blocks import Blocks, whitened
 from unnoise.separation.channels import Channels
 from unnoise.separation.densities import Quadrature
-from unnoise.separation.factors import Factors, analyse
+from unnoise.separation.factors import Factors, analyse, freedom
 from unnoise.separation.found import Found
-from unnoise.separation.gaussianity import memory, too_gaussian
+from unnoise.separation.gaussianity import memory, non_gaussianity, too_gaussian
 from unnoise.separation.ica import Solver, quasi_newton, rotate, solve_ica
 from unnoise.separation.noisy import NoisyFit, beats_ica, evidence_of_noise, fit_noisy, noiseless_rival
 from unnoise.separation.scores import learn_shapes, unit_rows
@@ -21,6 +21,10 @@ class Start(NamedTuple):
     factors: Factors
     rotation: np.ndarray  # a rough solution within the factors' subspace
     blocks: Blocks  # with the memory of those outputs
+
+
+def _best(fits: list[NoisyFit]) -> NoisyFit:
+    return max(fits, key=lambda fit: fit.point.value)
 
 
 class Search:
@@ -57,20 +61,28 @@ class Search:
         shapes[unclear] = 4.0 if np.clip(flatness, -10, 10).sum() > 0 else 1.0
         return shapes
 
-    def noisy_fit(self, n: int) -> NoisyFit:
+    def _fit_from(self, start: Start, unmixing: np.ndarray) -> NoisyFit:
         """Fitted again if the Wiener outputs, which are cleaner than ICA's, show a source to be of the other kind."""
+        blocks, noise, shapes = start.blocks, start.factors.noise, self._shapes(unmixing)
+        fits = [fit_noisy(blocks, self.sensors, unmixing.T, noise, shapes, self.tick)]
+        geometry = fits[0].parts()[0]
+        revised, flatness = learn_shapes(blocks, geometry.root @ geometry.unmixing)
+        if (changed := ((revised > 2) != (shapes > 2)) & (np.abs(flatness) > 2)).any():
+            shapes = np.where(changed, revised, shapes)
+            fits.append(fit_noisy(blocks, self.sensors, geometry.loadings, noise, shapes, self.tick))
+        return _best(fits)
+
+    def noisy_fit(self, n: int) -> NoisyFit:
+        """With few spare channels, factor analysis can miss a source. ICA on all of them gives a second start."""
         if n not in self._fits:
-            factors, rotation, blocks = self.start(n)
-            unmixing = rotation @ factors.subspace
-            shapes = self._shapes(unmixing)
-            fit = fit_noisy(blocks, self.sensors, unmixing.T, factors.noise, shapes, self.tick)
-            geometry = fit.parts()[0]
-            revised, flatness = learn_shapes(self.blocks, geometry.root @ geometry.unmixing)
-            if (changed := ((revised > 2) != (shapes > 2)) & (np.abs(flatness) > 2)).any():
-                shapes = np.where(changed, revised, shapes)
-                again = fit_noisy(blocks, self.sensors, geometry.loadings, factors.noise, shapes, self.tick)
-                fit = max(fit, again, key=lambda candidate: candidate.point.value)
-            self._fits[n] = fit
+            start = self.start(n)
+            fits = [self._fit_from(start, start.rotation @ start.factors.subspace)]
+            if n < self.m and freedom(self.m, n) < self.m:
+                outputs = self.start(self.m).rotation
+                outputs = outputs[np.argsort(-non_gaussianity(self.blocks, outputs))[:n]]
+                if np.linalg.svd(outputs @ start.factors.subspace.T, compute_uv=False)[-1] < 0.9:
+                    fits.append(self._fit_from(start, outputs))
+            self._fits[n] = _best(fits)
         return self._fits[n]
 
     def plain(self, n: int, shapes: np.ndarray | None, solver: Solver) -> Found:
