@@ -1,44 +1,53 @@
-"""The dual filter: an extended filter for the state, beside filters for the weights and for the log variances.
-
-A *tangent* is the derivative of one quantity by everything learnt: one row of a matrix, with the weights' columns
-first and then the variances'. Each column is in units of its prior standard deviation.
-"""
+"""The dual filter: an extended filter for the state, beside filters for the weights and for the log variances."""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from .buffers import ONE, Buffer, Space, columns, constructor, cursor, matrix, span, strips, vector
-from .history import multiply_out, new_spread
-from .jit import kernel, routine, step
-from .kalman import Belief, correct_mean, dot, measurement_update, new_belief, new_dynamics, time_update
-from .lanes import log, reciprocal, total
-from .likelihood import add_reading, new_score
-from .nonlinear import (
-    Rows,
-    SensorNoise,
-    absorb,
-    gap_before,
-    load_sensors,
-    load_step,
-    take_inputs,
-    transfer_belief,
+from .buffers import (
+    ONE,
+    TILE,
+    Buffer,
+    Space,
+    along,
+    constructor,
+    copy_run,
+    cursor,
+    matrix,
+    span,
+    strips,
+    transposed,
+    vector,
 )
-from .programs import Program, call, linearise, place, transfer
-from .system import Sensors, new_sensors
+from .history import Spread, keep_vector, new_spread
+from .jit import kernel, routine
+from .kalman import Belief, correct_mean, dot, measurement_update, new_belief, new_dynamics, time_update
+from .lanes import log
+from .large import plus, put, tile, triangular_gram
+from .likelihood import add_reading, new_score
+from .nonlinear import Rows, SensorNoise, absorb, gap_before, load_readings, load_step, take_inputs, transfer_belief
+from .programs import Program, Rule, call, linearise, place, transfer
+from .system import new_sensors
+from .tangents import (
+    GAIN_MASK,
+    PREDICTION,
+    SCALE,
+    STATE,
+    STATE_MASK,
+    VARIANCE,
+    Layout,
+    Partials,
+    Tangents,
+    absorb_tangents,
+    correct_tangents,
+    differentiate,
+    predict_tangents,
+    separate_tangents,
+)
 
 _LONGEST_STEP = 0.1  # of a log variance, on one reading
 _REVIEW = 16  # rows between checks of which directions may still be forgotten
-
-
-class Partials(NamedTuple):
-    """A program that writes a linear program's outputs and then their derivatives, with the table of those."""
-
-    address: int
-    table: np.ndarray  # rows (output, state or n + column)
-    live: np.ndarray  # whether each output has a tangent
-    outputs: np.ndarray  # those that do
 
 
 class Learning(NamedTuple):
@@ -47,7 +56,6 @@ class Learning(NamedTuple):
     weights: int  # how many columns are weights
     carried: int  # how many of the first states are weights, as in the joint filter
     forgetting: float
-    variance_forgetting: float
     recurrent: bool  # the weights' tangents pass from row to row
     through_gain: bool  # and through the covariance
 
@@ -60,26 +68,7 @@ class Report(NamedTuple):
     values: np.ndarray  # (rows, columns)
     sd: np.ndarray  # like `values`; goes with `cov`
     innovations: np.ndarray  # (rows, sensors, 3): the innovation, its variance, and the prediction before the row
-    slopes: np.ndarray  # (rows, sensors, columns): the tangent of that prediction
-
-
-class Tangents(NamedTuple):
-    state: Buffer
-    shift: Buffer  # of what this row's readings add to the state
-    cov: Buffer  # row i * n + j
-    half: Buffer  # scratch like `cov`
-    pull: Buffer  # of P h
-    few: Buffer  # the rows below
-
-
-PREDICTION, VARIANCE, SCALE, GAIN_MASK, STATE_MASK, SCRATCH = range(6)
-
-
-@constructor
-def new_tangents(space: Space, square: int, few: int, width: int) -> Tangents:
-    return Tangents(
-        *(matrix(space, rows, width, ONE, ONE) for rows in (space.n, space.n, square, square, space.n, few))
-    )
+    slopes: np.ndarray  # (2, rows, sensors, columns): of the prediction and its variance. Nothing is then learnt
 
 
 class Learner(NamedTuple):
@@ -96,140 +85,11 @@ def new_learner(space: Space) -> Learner:
     return Learner(new_belief(space, ONE), *(matrix(space, ONE, space.n, ONE, ONE) for _ in range(3)))
 
 
-@step
-def clear(A: Buffer, row: int) -> None:
-    for c in range(0, columns(A), span(A)):
-        strips(A)[row, c] = 0.0
-
-
-@step
-def add_row(A: Buffer, row: int, amount: float, B: Buffer, source: int) -> None:
-    if amount != 0.0:
-        for c in range(0, columns(A), span(A)):
-            strips(A)[row, c] += amount * strips(B)[source, c]
-
-
 @routine
-def differentiate(T: Buffer, partials: Partials, out: np.ndarray, tangents: Tangents, n: int) -> None:
-    """Fill T with the tangents of a program's outputs."""
-    first = len(partials.live)
-    for e in range(len(partials.outputs)):
-        clear(T, partials.outputs[e])
-    for e in range(np.uint64(len(partials.table))):
-        row, by, slope = partials.table[e, 0], partials.table[e, 1], out[np.uint64(first) + e]
-        if by < n:
-            add_row(T, row, slope, tangents.state, by)
-        else:
-            T[row, by - n] += slope * tangents.few[SCALE, by - n]
-
-
-@routine
-def predict_tangents(tangents: Tangents, T: Buffer, live: np.ndarray, out: np.ndarray, P: Buffer, second: bool) -> None:
-    """Move the tangents of the state, and with `second` those of its covariance P, through one step."""
-    n, dP, half = len(P), tangents.cov, tangents.half
-    for i in range(n):
-        for c in range(0, columns(T), span(T)):
-            strips(tangents.state)[i, c] = strips(T)[i, c]
-    if not second:
-        return
-    for i in range(n):  # half = A dP / 2 + dA P
-        for j in range(n):
-            clear(half, i * n + j)
-        for k in range(n):
-            slope = out[n + i * n + k]
-            for j in range(n if slope != 0.0 else 0):
-                add_row(half, i * n + j, 0.5 * slope, dP, k * n + j)
-            for j in range(n if live[n + i * n + k] else 0):
-                add_row(half, i * n + j, P[k, j], T, n + i * n + k)
-    for j in range(n):  # dP = half A' + its transpose + dQ
-        for i in range(n):
-            clear(dP, i * n + j)
-        for k in range(n):
-            slope = out[n + j * n + k]
-            for i in range(n if slope != 0.0 else 0):
-                add_row(dP, i * n + j, slope, half, i * n + k)
-    rows = strips(dP)
-    for i in range(n):
-        for j in range(i + 1):
-            for c in range(0, columns(T), span(T)):
-                rows[i * n + j, c] = rows[j * n + i, c] = rows[i * n + j, c] + rows[j * n + i, c]
-            if live[n + n * n + i * n + j]:
-                add_row(dP, i * n + j, 1.0, T, n + n * n + i * n + j)
-                add_row(dP, j * n + i, 1.0 if j < i else 0.0, T, n + n * n + i * n + j)
-
-
-@routine
-def separate_tangents(T: Buffer, sensors: Sensors, n: int) -> None:
-    """Do to the tangents of the sensors' values and slopes what `separate_sensors` did to those."""
-    m = len(sensors.seen)
-    for k in range(m):
-        for j in range(k):
-            add_row(T, k, -sensors.mixing[j, k], T, j)
-            for i in range(n):
-                add_row(T, m + k * n + i, -sensors.mixing[j, k], T, m + j * n + i)
-
-
-@routine
-def correct_tangents(
-    tangents: Tangents,
-    T: Buffer,
-    live: np.ndarray,
-    sensors: Sensors,
-    k: int,
-    shift: Buffer,
-    P: Buffer,
-    gains: Buffer,
-    innovation: float,
-    variance: float,
-    second: bool,
-) -> None:
-    """Carry the tangents through the update on sensor k, and find those of its prediction and its variance.
-
-    `shift` and P are the mean and covariance before the update. P is updated too.
-    """
-    n, m, H = len(P), len(sensors.seen), sensors.rows
-    few, pull, dP, slopes = tangents.few, tangents.pull, tangents.cov, m + k * n
-    clear(few, PREDICTION)
-    add_row(few, PREDICTION, 1.0, T, k)
-    for i in range(n):
-        add_row(few, PREDICTION, H[k, i], tangents.shift, i)
-        add_row(few, PREDICTION, shift[i] if live[slopes + i] else 0.0, T, slopes + i)
-    for i in range(n):
-        add_row(tangents.shift, i, -gains[k, i], few, PREDICTION)
-    if not second:
-        return
-    clear(few, VARIANCE)
-    add_row(few, VARIANCE, 1.0, T, m + m * n + k * m + k)
-    for i in range(n):
-        clear(pull, i)
-    for j in range(n):
-        for i in range(n if H[k, j] != 0.0 else 0):
-            add_row(pull, i, H[k, j], dP, j * n + i)
-        for i in range(n if live[slopes + j] else 0):
-            add_row(pull, i, P[j, i], T, slopes + j)
-    for i in range(n):
-        add_row(few, VARIANCE, H[k, i], pull, i)
-        add_row(few, VARIANCE, gains[k, i] * variance if live[slopes + i] else 0.0, T, slopes + i)
-    surprise, rows = innovation * reciprocal(variance), strips(pull)
-    for i in range(n):
-        for c in range(0, columns(T), span(T)):
-            half = (0.5 * gains[k, i]) * strips(few)[VARIANCE, c]
-            rows[i, c] -= half
-            strips(tangents.shift)[i, c] += surprise * (rows[i, c] - half) * strips(few)[GAIN_MASK, c]
-    for i in range(n):
-        for j in range(n):
-            P[i, j] -= gains[k, i] * gains[k, j] * variance
-            mine, other = gains[k, j], gains[k, i]
-            for c in range(0, columns(T), span(T)):
-                strips(dP)[i * n + j, c] -= mine * rows[i, c] + other * rows[j, c]
-
-
-@routine
-def learn(learner: Learner, few: Buffer, row: int, first: int, innovation: float, noise: float) -> float:
-    """Update on a reading whose slopes are `few[row, first:]`. Returns the variance of its innovation."""
+def learn(learner: Learner, T: Buffer, row: int, first: int, innovation: float, noise: float) -> float:
+    """Update on a reading whose slopes are `T[row, first:]`. Returns the variance of its innovation."""
     belief = learner.belief
-    for j in range(len(belief.d)):
-        learner.slope[0, j] = few[row, first + j]
+    copy_run(learner.slope, (0, 0), T, (row, first), len(belief.d))
     variance = measurement_update(belief, learner.slope, 0, noise, learner.gain, False)
     correct_mean(belief.mean, learner.gain, 0, innovation - dot(learner.slope, 0, belief.mean))
     return float(variance)
@@ -248,30 +108,46 @@ def forget(belief: Belief, growth: Buffer, count: int, rate: float, review: bool
 
 
 @routine
-def add_doubt(report: Report, t: int, learner: Learner, state: Buffer, few: Buffer, seen: Buffer) -> None:
-    """Write the weights' standard deviations, and add what their doubt implies to the state's covariance."""
-    belief, n, p = learner.belief, len(seen), len(learner.belief.d)
-    U, width = strips(belief.U), span(few)
-    clear(few, SCRATCH)
+def find_sd(learner: Learner, T: Buffer, first: int, sd: np.ndarray, t: int) -> None:
+    belief, U = learner.belief, strips(learner.belief.U)
+    for c in along(U, 0, len(U)):
+        variance = belief.d[0] * U[0, c] * U[0, c]
+        for j in range(1, min(c + span(U), len(U))):
+            variance += belief.d[j] * U[j, c] * U[j, c]
+        strips(belief.row)[c] = variance
+    for j in range(len(U)):
+        sd[t, first + j] = math.sqrt(belief.row[j]) * T[SCALE, first + j]
+
+
+@routine
+def add_doubt(P: Buffer, belief: Belief, T: Buffer, V: Buffer, W: Buffer) -> None:
+    """Add to the state's covariance what doubt about the weights implies. V and W (weights x states) are scratch."""
+    n, p = len(P), len(belief.d)
     for j in range(p):
-        for c in range(j - j % width, p, width):
-            strips(few)[SCRATCH, c] += belief.d[j] * U[j, c] * U[j, c]
         for i in range(n):
-            along = U[j, j - j % width] * strips(state)[i, j - j % width]
-            for c in range(j - j % width + width, p, width):
-                along += U[j, c] * strips(state)[i, c]
-            seen[i] = total(along)
-        for i in range(n):
-            for k in range(n):
-                report.cov[t, i, k] += belief.d[j] * seen[i] * seen[k]
-    for j in range(p):
-        report.sd[t, j] = math.sqrt(few[SCRATCH, j]) * few[SCALE, j]
+            W[j, i] = T[STATE + i, j]
+    for i in along(P, 0, n):
+        for r in range(0, p, TILE):
+            put(V, r, i, tile(transposed(belief.U), r, W, i, r, p))
+        for j in range(p):
+            strips(W)[j, i] = belief.d[j] * strips(V)[j, i]
+    for i in along(P, 0, n):
+        for r in range(0, n, TILE):
+            put(P, r, i, plus(P, r, i, 1.0, tile(V, r, W, i, 0, p)))
+
+
+@routine
+def _multiply_out(spread: Spread, belief: Belief) -> None:
+    for j in range(len(belief.d)):
+        for i in along(belief.U, 0, len(belief.d)):
+            strips(spread.root)[j, i] = math.sqrt(belief.d[j]) * strips(belief.U)[j, i]
+    triangular_gram(spread.cov, spread.root, len(belief.d))
 
 
 @routine
 def _transfer_learner(learner: Learner, memory: np.ndarray, start: int, saving: bool) -> int:
     start = transfer_belief(learner.belief, learner.belief.mean, memory, start, saving)
-    return transfer(learner.growth, 1, len(learner.belief.d), memory, start, saving)
+    return transfer(learner.growth, 0, 1, len(learner.belief.d), memory, start, saving)
 
 
 @kernel
@@ -280,8 +156,10 @@ def forward(
     transition: Program,
     observation: Program,
     noise: SensorNoise,
+    rule: Rule | None,
     moving: Partials,
     sensing: Partials,
+    at: Layout,
     learning: Learning,
     args: np.ndarray,
     memory: np.ndarray,
@@ -304,39 +182,42 @@ def forward(
     )
     weights = new_learner(Space(space.arena, space.lanes, p, 1))
     variances = new_learner(Space(space.arena, space.lanes, width - p, 1))
-    tangents, growth = new_tangents(space, n * n, SCRATCH + 1, width), matrix(space, ONE, n, ONE, ONE)
-    T, S = matrix(space, len(moving.live), width, ONE, ONE), matrix(space, len(sensing.live), width, ONE, ONE)
-    centre, nothing, seen = vector(space, n, ONE), vector(space, n, ONE), vector(space, n, ONE)
-    gains, models, few, P = matrix(space, m, n, ONE, ONE), cursor(space), tangents.few, spread.cov
+    T, growth, most = matrix(space, at.count, width, ONE, ONE), matrix(space, ONE, n, ONE, ONE), 3 * n + m + 2
+    tangents = Tangents(T, vector(space, most, ONE), vector(space, most, ONE))
+    centre, nothing, P = vector(space, n, ONE), vector(space, n, ONE), spread.cov
+    V, W = matrix(space, p, n, ONE, ONE), matrix(space, p, n, ONE, ONE)
+    gains, models = matrix(space, m, n, ONE, ONE), cursor(space)
     second, correlated = width > p or (p > 0 and learning.through_gain), noise.observation_cov.shape[2] > 0
-    models[0], score, last_gap = 0, new_score(centre), -1.0
+    models[0], score, last_gap, probing = 0, new_score(centre), -1.0, len(report.slopes) > 0
     for c in range(width):
-        few[GAIN_MASK, c], few[STATE_MASK, c] = c >= p or learning.through_gain, c >= p or learning.recurrent
-        few[SCALE, c] = learning.prior_sd[c] * (1.0 if c < p else args[learning.places[c]])
+        T[GAIN_MASK, c], T[STATE_MASK, c] = c >= p or learning.through_gain, c >= p or learning.recurrent
+        T[SCALE, c] = learning.prior_sd[c] * (1.0 if c < p else args[learning.places[c]])
 
     for saving in (False, True):
-        start = transfer(growth, 1, n, memory, transfer_belief(belief, centre, memory, 1, saving), saving)
-        start = transfer(
-            tangents.cov, n * n, width, memory, transfer(tangents.state, n, width, memory, start, saving), saving
-        )
+        start = transfer(growth, 0, 1, n, memory, transfer_belief(belief, centre, memory, 1, saving), saving)
+        start = transfer(T, STATE, n, width, memory, start, saving)
+        start = transfer(T, at.cov, n * (n + 1) // 2, width, memory, start, saving)
         _transfer_learner(variances, memory, _transfer_learner(weights, memory, start, saving), saving)
         for t in range(0 if saving else len(rows.y)):
             gap, review = gap_before(rows, t), int(memory[0]) % _REVIEW == 0
             forget(weights.belief, weights.growth, p, learning.forgetting, review)
-            forget(variances.belief, variances.growth, width - p, learning.variance_forgetting, review)
+            forget(variances.belief, variances.growth, width - p, learning.forgetting, review)
             forget(belief, growth, learning.carried, learning.forgetting, review)
             args[n], steps = gap, int(memory[0] > 0 and gap > 0)
-            if steps and transition.continuous:
-                steps = linearise(transition, args, centre)
+            if rule is not None and steps:
+                steps = linearise(transition, args, centre, rule)
                 if not steps:
                     return t
             for _ in range(steps):
                 place(args, centre)
                 call(moving.address, args, transition.out)
                 if second:
-                    multiply_out(spread, belief.U, belief.d, sensors.H, False)
-                differentiate(T, moving, transition.out, tangents, n)
-                predict_tangents(tangents, T, moving.live, transition.out, P, second)
+                    _multiply_out(spread, belief)
+                differentiate(tangents, moving, transition.out, n)
+                predict_tangents(
+                    tangents, at, moving.rows, transition.out, P, spread.root, spread.f, belief.row, second
+                )
+                at = Layout(at.shift, at.pull, at.half, at.spare, at.cov, at.count)
                 load_step(dynamics, centre, transition.out, transition.noise_varies or args[n] != last_gap)
                 time_update(belief, dynamics, False)
                 last_gap = args[n]
@@ -345,45 +226,43 @@ def forward(
 
             place(args, centre)
             call(sensing.address, args, observation.out)
-            exact = load_sensors(sensors, observation, noise, models, rows, t, nothing)
-            differentiate(S, sensing, observation.out, tangents, n)
+            exact = load_readings(sensors, observation, noise, models, rows, t, nothing)
+            differentiate(tangents, sensing, observation.out, n)
             if correlated:
-                separate_tangents(S, sensors, n)
+                separate_tangents(tangents, sensing.rows, sensors, n)
             if second:
-                multiply_out(spread, belief.U, belief.d, sensors.H, False)
+                _multiply_out(spread, belief)
             for k in range(m):
                 innovation = doubt = np.nan
                 if sensors.seen[k] > 0.0:
                     doubt = variance = measurement_update(belief, sensors.rows, k, sensors.noise[k], gains, exact)
                     innovation = sensors.value[k] - dot(sensors.rows, k, belief.mean)
                     correct_tangents(
-                        tangents, S, sensing.live, sensors, k, belief.mean, P, gains, innovation, variance, second
+                        tangents, at, sensing.rows, sensors, k, belief.mean, P, gains, innovation, variance, second
                     )
                     correct_mean(belief.mean, gains, k, innovation)
-                    if p > 0:
-                        doubt = learn(weights, few, PREDICTION, 0, innovation, variance)
-                    if width > p:  # Fisher scoring: what the innovation says, and what its square says
-                        learn(variances, few, PREDICTION, p, innovation, doubt)
-                        learn(variances, few, VARIANCE, p, innovation * innovation - doubt, 2.0 * doubt * doubt)
+                    if probing:
+                        transfer(T, PREDICTION, 1, width, report.slopes, (t * m + k) * width, True)
+                        transfer(T, VARIANCE, 1, width, report.slopes, ((len(rows.y) + t) * m + k) * width, True)
+                    if p > 0 and not probing:
+                        doubt = learn(weights, T, PREDICTION, 0, innovation, variance)
+                    if width > p and not probing:  # Fisher scoring: what the innovation says, and what its square says
+                        learn(variances, T, PREDICTION, p, innovation, doubt)
+                        learn(variances, T, VARIANCE, p, innovation * innovation - doubt, 2.0 * doubt * doubt)
                     score = add_reading(score, rows.y[t, k], innovation, doubt, 1.0, exact)
-                    for c in range(width if len(report.slopes) else 0):
-                        report.slopes[t, k, c] = few[PREDICTION, c] / few[SCALE, c]
                 if len(report.innovations):
                     report.innovations[t, k, 0], report.innovations[t, k, 1] = innovation, doubt
                     report.innovations[t, k, 2] = observation.out[k]
 
-            for i in range(n):
-                for c in range(0, width, span(few)):
-                    moved = strips(tangents.state)[i, c] + strips(tangents.shift)[i, c]
-                    strips(tangents.state)[i, c], strips(tangents.shift)[i, c] = moved * strips(few)[STATE_MASK, c], 0.0
+            absorb_tangents(tangents, at, n)
             check = 0.0
             for c in range(p):
-                args[learning.places[c]] += few[SCALE, c] * weights.belief.mean[c]
+                args[learning.places[c]] += T[SCALE, c] * weights.belief.mean[c]
                 check, weights.belief.mean[c] = check + weights.belief.mean[c], 0.0
             for c in range(p, width):
                 change, variances.belief.mean[c - p] = learning.prior_sd[c] * variances.belief.mean[c - p], 0.0
                 args[learning.places[c]] *= math.exp(min(max(change, -_LONGEST_STEP), _LONGEST_STEP))
-                check, few[SCALE, c] = check + change, learning.prior_sd[c] * args[learning.places[c]]
+                check, T[SCALE, c] = check + change, learning.prior_sd[c] * args[learning.places[c]]
             if not (absorb(centre, belief, transition.angles) and abs(check) < np.inf):
                 return t
             memory[0] += 1.0
@@ -391,17 +270,12 @@ def forward(
             for c in range(width if len(report.values) else 0):
                 report.values[t, c] = args[learning.places[c]]
             if len(report.mean):
-                multiply_out(spread, belief.U, belief.d, sensors.H, False)
-                for j in range(n):
-                    report.mean[t, j] = centre[j]
-                    for i in range(n):
-                        report.cov[t, j, i] = P[j, i]
-                add_doubt(report, t, weights, tangents.state, few, seen)
-                for c in range(p, width):
-                    doubt = 0.0
-                    for j in range(c - p + 1):
-                        doubt += variances.belief.d[j] * variances.belief.U[j, c - p] ** 2
-                    report.sd[t, c] = math.sqrt(doubt) * few[SCALE, c]
+                _multiply_out(spread, belief)
+                add_doubt(P, weights.belief, T, V, W)
+                keep_vector(report.mean, t, centre, 0)
+                transfer(P, 0, n, n, report.cov, t * n * n, True)
+                find_sd(weights, T, 0, report.sd, t)
+                find_sd(variances, T, p, report.sd, t)
 
     scores[0], scores[1], scores[2] = score.logs + log(score.product), score.squares, score.count
     return len(rows.y)

@@ -7,9 +7,25 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .buffers import ONE, Buffer, Size, Space, block, columns, constructor, cursor, matrix, transposed, vector
+from .buffers import (
+    ONE,
+    Buffer,
+    Size,
+    Space,
+    along,
+    block,
+    columns,
+    constructor,
+    cursor,
+    matrix,
+    numbers_at,
+    strips,
+    transposed,
+    unroll,
+    vector,
+)
 from .constants import INFINITE
-from .history import keep_factor, keep_link, keep_vector, multiply_out, new_spread
+from .history import Estimates, keep_factor, keep_link, keep_vector, multiply_out, new_spread
 from .jit import kernel, step
 from .kalman import (
     Belief,
@@ -65,13 +81,9 @@ def new_scratch(space: Space, size: Size) -> SigmaScratch:
 @step
 def transfer_belief(belief: Belief, mean: Buffer, memory: np.ndarray, start: int, saving: bool) -> int:
     n = len(mean)
-    start = transfer(mean, 1, n, memory, start, saving)
-    for j in range(n):
-        if saving:
-            memory[start + j] = belief.d[j]
-        else:
-            belief.d[j] = memory[start + j]
-    return transfer(belief.U, n, n, memory, start + n, saving)
+    transfer(mean, 0, 1, n, memory, start, saving)
+    transfer(belief.d, 0, 1, n, memory, start + n, saving)
+    return transfer(belief.U, 0, n, n, memory, start + 2 * n, saving)
 
 
 @kernel
@@ -80,7 +92,7 @@ def factor_prior(space: Space, prior: np.ndarray, memory: np.ndarray) -> None:
     space.arena[0] = 0.0
     belief, cov = new_belief(space, ONE), matrix(space, space.n, space.n, ONE, ONE)
     n = len(belief.d)
-    transfer(cov, n, n, prior, transfer(belief.mean, 1, n, prior, 0, False), False)
+    transfer(cov, 0, n, n, prior, transfer(belief.mean, 0, 1, n, prior, 0, False), False)
     factor(belief.U, belief.d, cov)
     transfer_belief(belief, belief.mean, memory, 1, True)
 
@@ -93,13 +105,13 @@ def gap_before(rows: Rows, t: int) -> float:
 @step
 def take_inputs(args: np.ndarray, n: int, rows: Rows, t: int) -> None:
     for k in range(rows.inputs.shape[1]):
-        args[n + 1 + k] = rows.inputs[t, k]
+        args[np.uint64(n + 1 + k)] = rows.inputs[np.uint64(t), np.uint64(k)]
 
 
 @step
-def stand_still(out: np.ndarray, centre: Buffer) -> None:
+def stand_still(program: Program, centre: Buffer) -> None:
     """Write what a transition over no time would."""
-    n = len(centre)
+    n, out = len(centre), numbers_at(centre, program.out, 0)
     for i in range(n + 2 * n * n):
         out[i] = 0.0
     for i in range(n):
@@ -109,8 +121,7 @@ def stand_still(out: np.ndarray, centre: Buffer) -> None:
 @step
 def load_step(dynamics: Dynamics, centre: Buffer, out: np.ndarray, new_noise: bool) -> None:
     n = len(centre)
-    for i in range(n):
-        centre[i] = out[np.uint64(i)]
+    read_matrix(centre, 1, n, out, 0)
     read_matrix(transposed(dynamics.Ft), n, n, out, n)
     if new_noise:
         read_matrix(dynamics.Q, n, n, out, n + n * n)
@@ -118,26 +129,27 @@ def load_step(dynamics: Dynamics, centre: Buffer, out: np.ndarray, new_noise: bo
 
 
 @step
-def load_sensors(
+def load_readings(
     sensors: Sensors, observation: Program, noise: SensorNoise, models: Any, rows: Rows, t: int, shift: Buffer
 ) -> bool:
     """Describe row t as independent sensors of the state's distance from the centre. Returns whether one is exact.
 
     The observation was linearised at the centre plus `shift`.
     """
-    out, n, m = observation.out, len(shift), len(sensors.seen)
-    read_matrix(sensors.H, m, n, out, m)
+    n, m = len(shift), len(sensors.seen)
+    out, y = numbers_at(shift, observation.out, 0), numbers_at(shift, rows.y, t * m)
+    read_matrix(sensors.H, m, n, observation.out, m)
     for k in range(m):
-        sensors.value[k] = rows.y[t, k] - out[k]
-        sensors.variance[k] = out[m + m * n + k * m + k] + (rows.error_var[t, k] if len(rows.error_var) else 0.0)
-    for a in range(len(observation.angles)):
-        sensors.value[observation.angles[a]] = wrap(sensors.value[observation.angles[a]])
-    for k in range(m):
-        seen = rows.y[t, k] == rows.y[t, k]
-        sensors.seen[k] = 1.0 if seen else 0.0
-        sensors.value[k] = sensors.value[k] + dot(sensors.H, k, shift) if seen else 0.0
-        for i in range(0 if seen else n):
-            sensors.H[k, i] = 0.0
+        seen, value = y[k] == y[k], y[k] - out[k]
+        for a in range(len(observation.angles)):
+            value = wrap(value) if observation.angles[a] == k else value
+        sensors.seen[k], sensors.value[k] = (1.0, value + dot(sensors.H, k, shift)) if seen else (0.0, 0.0)
+        sensors.variance[k] = out[m + m * n + k * m + k]
+        if len(rows.error_var):
+            sensors.variance[k] += numbers_at(shift, rows.error_var, t * m)[k]
+        for i in along(shift, 0, 0 if seen else n):
+            strips(sensors.H)[k, i] = 0.0
+        unroll(sensors.seen)
     separate_sensors(sensors, n, noise, models, 0, 1.0)
     separate_values(sensors, noise)
     exact = False
@@ -151,12 +163,13 @@ def absorb(centre: Buffer, belief: Belief, angles: np.ndarray) -> bool:
     """Move the centre to the updated mean. Returns whether the belief is still finite."""
     check = 0.0
     for i in range(len(centre)):
-        centre[i] += belief.mean[i]
-        check += centre[i] + belief.d[i]
-    for i in range(columns(belief.mean)):
-        belief.mean[i] = 0.0
-    for a in range(len(angles)):
-        centre[angles[a]] = wrap(centre[angles[a]])
+        moved = centre[i] + belief.mean[i]
+        for a in range(len(angles)):
+            moved = wrap(moved) if angles[a] == i else moved
+        centre[i], check = moved, check + moved + belief.d[i]
+        unroll(centre)
+    for i in along(centre, 0, columns(belief.mean)):
+        strips(belief.mean)[i] = 0.0
     return bool(abs(check) < np.inf)
 
 
@@ -167,7 +180,7 @@ def forward(
     transition: Program,
     observation: Program,
     noise: SensorNoise,
-    rule: Rule,
+    rule: Rule | None,
     args: np.ndarray,
     memory: np.ndarray,
     rows: Rows,
@@ -191,21 +204,23 @@ def forward(
     models[0] = 0
     transfer_belief(belief, centre, memory, 1, False)
     score, diffuse, last_gap = new_score(centre), is_diffuse(belief.d), -1.0
-    bent_step, bent_sensors = rule.spread > 0 and transition.curved, rule.spread > 0 and observation.curved
-    iterations = rule.iterations if observation.curved else 1
+    bent_step, iterations, smoothing = False, 1, wide > block(belief.d)
+    if rule is not None:
+        bent_step = rule.spread > 0 and transition.curved > 0
+        iterations = rule.iterations if observation.curved else 1
 
     for t in range(rows.y.shape[0]):
         gap = gap_before(rows, t)
         if t > 0 or memory[0] > 0:
-            if history is not None:
+            if history is not None and smoothing:
                 keep_factor(history, t - 1, belief)
             args[n] = gap
             if gap > 0:
-                steps = linearise(transition, args, centre)
-                if bent_step:
+                steps = linearise(transition, args, centre, rule)
+                if rule is not None and bent_step:
                     unscent(transition, args, steps, rule, centre, belief, transition.angles, for_states)
             else:
-                stand_still(transition.out, centre)
+                stand_still(transition, centre)
             load_step(dynamics, centre, transition.out, bent_step or transition.noise_varies or gap != last_gap)
             time_update(belief, dynamics, diffuse)
             last_gap = gap
@@ -214,7 +229,7 @@ def forward(
 
         earlier = score
         for iteration in range(iterations):
-            if iterations > 1:
+            if rule is not None and iterations > 1:
                 source, target = (before, belief) if iteration else (belief, before)
                 copy_matrix(target.U, source.U, n, wide)
                 for i in range(wide):
@@ -223,9 +238,9 @@ def forward(
                 point[i] = centre[i] + shift[i]
             place(args, point)
             call(observation.linear, args, observation.out)
-            if bent_sensors:
+            if rule is not None and rule.spread > 0 and observation.curved:
                 unscent(observation, args, 1, rule, centre, belief, transition.angles, for_sensors)
-            delicate = load_sensors(sensors, observation, noise, models, rows, t, shift) or diffuse
+            delicate = load_readings(sensors, observation, noise, models, rows, t, shift) or diffuse
             score = earlier
             for k in range(m):
                 innovation = variance = np.nan
@@ -236,7 +251,8 @@ def forward(
                     score = add_reading(score, rows.y[t, k], innovation, variance, 1.0, delicate)
                 if len(innovations):
                     innovations[t, k, 0], innovations[t, k, 1] = innovation, variance
-            if iterations > 1:
+                unroll(sensors.seen)
+            if rule is not None and iterations > 1:
                 moved = False
                 for i in range(n):
                     moved |= (belief.mean[i] - shift[i]) ** 2 > _SETTLED * belief.d[i]
@@ -246,23 +262,21 @@ def forward(
                 if not moved:
                     break
 
-        if history is not None and t > 0:
+        if history is not None and smoothing and t > 0:
             keep_link(history, t - 1, belief)
             keep_vector(history.shifts, t - 1, belief.mean, block(belief.mean))
             history.origins[t - 1] = 2 * (t - 1)
         if not absorb(centre, belief, transition.angles):
             return t
         diffuse = diffuse and is_diffuse(belief.d)
-        if history is not None:
+        if history is not None and smoothing:
             keep_vector(history.means, t, centre, 0)
-        if history is None and len(means):
+        if not smoothing and len(means):
             multiply_out(spread, belief.U, belief.d, sensors.H, diffuse)
-            for j in range(n):
-                means[t, j] = centre[j]
-                for i in range(n):
-                    covs[t, j, i] = spread.cov[j, i]
+            keep_vector(means, t, centre, 0)
+            transfer(spread.cov, 0, n, n, covs, t * n * n, True)
 
-    if history is not None:
+    if history is not None and smoothing:
         keep_factor(history, rows.y.shape[0] - 1, belief)
     memory[0] += rows.y.shape[0]
     transfer_belief(belief, centre, memory, 1, True)
@@ -272,24 +286,31 @@ def forward(
 
 @kernel
 def read_signal(
-    signal: Program, args: np.ndarray, rows: Rows, means: np.ndarray, covs: np.ndarray, found: np.ndarray
+    space: Space, signal: Program, args: np.ndarray, rows: Rows, found: Estimates, noise: np.ndarray
 ) -> None:
-    """Fill `found` (3, rows, sensors): the signal at each mean, its sd to first order, and its noise's variance."""
-    out, n, m = signal.out, np.uint64(means.shape[1]), np.uint64(found.shape[2])
-    for t in range(len(means)):
-        for i in range(n):
-            args[i] = means[t, i]
+    """From each mean and covariance, find the signal and its sd to first order, and the variance of its `noise`.
+
+    `noise` may have a single row.
+    """
+    space.arena[0] = 0.0
+    x, H = vector(space, space.n, ONE), matrix(space, space.m, space.n, ONE, ONE)
+    n, m, out = len(x), len(H), numbers_at(x, signal.out, 0)
+    for t in range(len(rows.y)):
+        read_matrix(x, 1, n, found.mean, t * n)
+        place(args, x)
         args[n] = gap_before(rows, t)
-        take_inputs(args, means.shape[1], rows, t)
-        call(signal.linear, args, out)
+        take_inputs(args, n, rows, t)
+        call(signal.linear, args, signal.out)
+        cov = numbers_at(x, found.cov, t * n * n)
         for k in range(m):
-            variance, H = 0.0, m + k * n
+            variance, slopes = 0.0, numbers_at(x, signal.out, m + k * n)
             for j in range(n):
-                if out[H + j] != 0.0:
-                    for i in range(n):
-                        variance += out[H + j] * out[H + i] * covs[t, j, i] if out[H + i] != 0.0 else 0.0
-            found[0, t, k], found[2, t, k] = out[k], out[m + m * n + k * m + k]
-            found[1, t, k] = sqrt(max(variance, 0.0)) if abs(variance) < INFINITE else np.inf
+                for i in range(n if slopes[j] != 0.0 else 0):
+                    variance += slopes[j] * slopes[i] * cov[j * n + i] if slopes[i] != 0.0 else 0.0
+                unroll(x)
+            sd = sqrt(max(variance, 0.0)) if abs(variance) < INFINITE else np.inf
+            numbers_at(x, found.signal, t * m)[k], numbers_at(x, found.signal_sd, t * m)[k] = out[k], sd
+            numbers_at(x, noise, min(t, len(noise) - 1) * m)[k] = out[m + m * n + k * m + k]
 
 
 @kernel
@@ -297,6 +318,7 @@ def simulate(
     space: Space,
     transition: Program,
     observation: Program,
+    rule: Rule | None,
     args: np.ndarray,
     memory: np.ndarray,
     rows: Rows,
@@ -313,19 +335,18 @@ def simulate(
     for t in range(len(states)):
         gap = args[n] = gap_before(rows, t)
         if t > 0 and gap > 0:
-            linearise(transition, args, x)
+            linearise(transition, args, x, rule)
             load_step(dynamics, x, transition.out, True)
             add_noise(x, dynamics.U, dynamics.d, states, t)
         args[n] = gap
         take_inputs(args, n, rows, t)
-        linearise(observation, args, x)
+        place(args, x)
+        call(observation.linear, args, observation.out)
         read_matrix(sensors.value, 1, m, observation.out, 0)
         read_matrix(R, m, m, observation.out, m + m * n)
         factor(sensors.mixing, sensors.noise, R)
         add_noise(sensors.value, sensors.mixing, sensors.noise, y, t)
-        for j in range(n):
-            states[t, j] = x[j]
-        for k in range(m):
-            y[t, k] = sensors.value[k]
+        keep_vector(states, t, x, 0)
+        keep_vector(y, t, sensors.value, 0)
         if not abs(x[0]) < np.inf:
             return

@@ -11,7 +11,7 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 
-from .buffers import Buffer
+from .buffers import Buffer, copy_run, numbers_at
 from .constants import INFINITE
 from .jit import routine, step
 from .lanes import DOUBLE, primitive, trim
@@ -27,12 +27,20 @@ class Program(NamedTuple):
 
     value: int  # addresses
     linear: int
-    curved: bool
+    curved: int  # the outputs are linear in every state from this one on
     noise_varies: bool
-    continuous: bool  # it takes one Runge-Kutta step
     angles: np.ndarray  # which outputs
     out: np.ndarray
     work: np.ndarray  # three times as long as `out`
+
+
+class Rule(NamedTuple):
+    """All that goes beyond the plain extended filter. Kernels take None for that one, and compile far less."""
+
+    spread: float  # of the sigma points, in standard deviations; with 0 there are none
+    centre_weight: float  # beta - alpha**2
+    iterations: int
+    continuous: bool  # the transition's programs take one Runge-Kutta step
 
 
 def _emit_call(context: Any, builder: Any, sig: Any, args: Any) -> Any:
@@ -54,17 +62,19 @@ def wrap(angle: float) -> float:
 
 @step
 def place(args: np.ndarray, x: Buffer) -> None:
+    view = numbers_at(x, args, 0)
     for i in range(len(x)):
-        args[np.uint64(i)] = x[i]
+        view[i] = x[i]
 
 
 @routine
-def _compose(program: Program, args: np.ndarray, n: int, steps: int) -> None:
-    """Take `steps` steps from the state in `args`, and leave in `out` what one linear program for them all would."""
-    out, work, F, Q = program.out, program.work, n, n + n * n
-    spare = Q + n * n
+def _compose(program: Program, args: np.ndarray, x: Buffer, steps: int) -> None:
+    """Take `steps` steps from the state x, and leave in `out` what one linear program for them all would."""
+    n, out, work = len(x), numbers_at(x, program.out, 0), numbers_at(x, program.work, 0)
+    F, Q, spare = n, n + n * n, n + 2 * n * n
+    place(args, x)
     for s in range(steps):
-        call(program.linear, args, work if s else out)
+        call(program.linear, args, program.work if s else program.out)
         for part in range(3 if s else 0):  # F = A F, then twice Q = (A Q)'
             source = Q if part else F
             for i in range(n):
@@ -76,30 +86,27 @@ def _compose(program: Program, args: np.ndarray, n: int, steps: int) -> None:
             for i in range(n * n):
                 out[source + i] = work[spare + i] + (work[Q + i] if part == 2 else 0.0)
         for i in range(n):
-            args[i] = out[i] = work[i] if s else out[i]
+            numbers_at(x, args, 0)[i] = out[i] = work[i] if s else out[i]
 
 
 @routine
-def integrate(program: Program, args: np.ndarray, n: int) -> int:
-    """Cover the gap in `args` with ever more steps until the answer settles. Returns their number, 0 if it never does.
+def integrate(program: Program, args: np.ndarray, x: Buffer) -> int:
+    """Cover the gap in `args` with ever more steps until the answer settles.
 
-    `args` is left with the state that it had and the length of one step.
+    Returns their number, or 0 if it never does, and leaves the length of one in `args`.
     """
-    out, work, gap, size = program.out, program.work, args[n], n + 2 * n * n
-    start, coarse, steps = 2 * size, 2 * size + n, 1
-    for i in range(n):
-        work[start + i] = args[i]
+    n, steps = len(x), 1
+    out, coarse, gap = numbers_at(x, program.out, 0), numbers_at(x, program.work, 2 * (n + 2 * n * n)), args[n]
     while steps <= MAX_SUBSTEPS:
         args[n] = gap / steps
-        _compose(program, args, n, steps)
+        _compose(program, args, x, steps)
         settled = steps > 1
         for i in range(n):
-            args[i] = work[start + i]
             value, slope, noise = out[i], out[n + i * n + i], out[n + n * n + i * n + i]
-            size_of_move = abs(value - args[i]) + math.sqrt(abs(noise))
-            settled &= abs(value - work[coarse + i]) <= _TOLERANCE * size_of_move + steps * _ROUNDING * abs(value)
-            settled &= abs(slope - work[coarse + n + i]) <= 10 * _TOLERANCE * (1.0 + abs(slope))
-            work[coarse + i], work[coarse + n + i] = value, slope
+            size_of_move = abs(value - x[i]) + math.sqrt(abs(noise))
+            settled &= abs(value - coarse[i]) <= _TOLERANCE * size_of_move + steps * _ROUNDING * abs(value)
+            settled &= abs(slope - coarse[n + i]) <= 10 * _TOLERANCE * (1.0 + abs(slope))
+            coarse[i], coarse[n + i] = value, slope
         if settled:
             return steps
         steps *= 2
@@ -108,24 +115,16 @@ def integrate(program: Program, args: np.ndarray, n: int) -> int:
 
 
 @step
-def linearise(program: Program, args: np.ndarray, x: Buffer) -> int:
-    """Fill `program.out` at the state x. Returns the number of steps that this took."""
+def linearise(program: Program, args: np.ndarray, x: Buffer, rule: Rule | None) -> int:
+    """Fill the transition's `out` at the state x. Returns the number of steps that this took."""
+    if rule is not None and rule.continuous:
+        return integrate(program, args, x)
     place(args, x)
-    if program.continuous:
-        return integrate(program, args, len(x))
     call(program.linear, args, program.out)
     return 1
 
 
-class Rule(NamedTuple):
-    """How to linearise. Sigma points lie `spread` standard deviations out; with 0 there are none."""
-
-    spread: float
-    centre_weight: float  # beta - alpha**2
-    iterations: int
-
-
-@routine
+@step
 def unscent(
     program: Program,
     args: np.ndarray,
@@ -141,8 +140,9 @@ def unscent(
     Only what the tangent misses at each point is used, and that is 0 wherever it is lost in rounding.
     So a linear function stays exactly as it is, at any offset. Diffuse and exact directions keep the tangent.
     """
-    out, work, U = program.out, program.work, belief.U
-    slopes, limit, along, odd, even, shift = scratch
+    out, work, point = numbers_at(x, program.out, 0), numbers_at(x, program.work, 0), numbers_at(x, args, 0)
+    U, curved = belief.U, min(program.curved, len(x))
+    slopes, limit, tangent, odd, even, shift = scratch
     n, r = len(x), len(shift)
     J, cov = r, r + r * n
     for i in range(r):
@@ -152,7 +152,7 @@ def unscent(
                 out[J + i * n + k] = 0.0
             size += abs(out[J + i * n + k] * x[k])
         limit[i] = _ROUNDING * size
-    for j in range(n):
+    for j in range(curved):  # U is triangular, so the other directions move only states that enter linearly
         for i in range(r):
             slopes[j, i] = 0.0
         if not 0.0 < belief.d[j] < INFINITE:
@@ -163,22 +163,22 @@ def unscent(
             reach = min(reach, _WIDEST_ANGLE / abs(U[j, state_angles[a]]))
         for _ in range(30):  # draw the pair in until both lie in the function's domain
             for i in range(r):
-                along[i], odd[i], even[i], size = 0.0, 0.0, 0.0, 0.0
+                tangent[i], odd[i], even[i], size = 0.0, 0.0, 0.0, 0.0
                 for k in range(n):
-                    along[i] += out[J + i * n + k] * U[j, k]
+                    tangent[i] += out[J + i * n + k] * U[j, k]
             for side in (1.0, -1.0):
                 for k in range(n):
-                    args[k] = x[k] + side * reach * U[j, k]
-                call(program.value, args, work)
+                    point[k] = x[k] + side * reach * U[j, k]
+                call(program.value, args, program.work)
                 for _step in range(1, steps):
                     for k in range(n):
-                        args[k] = work[k]
-                    call(program.value, args, work)
+                        point[k] = work[k]
+                    call(program.value, args, program.work)
                 for a in range(len(program.angles)):
                     i = program.angles[a]
                     work[i] = out[i] + wrap(work[i] - out[i])
                 for i in range(r):
-                    move = side * reach * along[i]
+                    move = side * reach * tangent[i]
                     missed = trim(work[i] - out[i] - move, limit[i] + _ROUNDING * abs(move))
                     odd[i] += side * missed
                     even[i] += missed
@@ -197,26 +197,28 @@ def unscent(
         out[i] += shift[i]
         for k in range(r):
             out[cov + i * r + k] += rule.centre_weight * shift[i] * shift[k]
-        for j in range(n - 1, -1, -1):
-            for k in range(j + 1, n):
+        for back in range(curved):
+            j = curved - 1 - back
+            for k in range(j + 1, curved):
                 slopes[j, i] -= U[j, k] * slopes[k, i]
             out[J + i * n + j] += slopes[j, i]
 
 
 @step
 def read_matrix(A: Buffer, rows: int, width: int, out: np.ndarray, start: int) -> None:
+    view = numbers_at(A, out, start)
     for j in range(rows):
         for i in range(width):
-            A[j, i] = out[np.uint64(start + j * width + i)]
+            A[j, i] = view[j * width + i]
 
 
-@routine
-def transfer(A: Buffer, rows: int, width: int, memory: np.ndarray, start: int, saving: bool) -> int:
-    """Copy a matrix to or from `memory[start:]`, and return where the next one starts. A vector is one row."""
+@step
+def transfer(A: Buffer, first: int, rows: int, width: int, memory: np.ndarray, start: int, saving: bool) -> int:
+    """Copy rows of a matrix to or from `memory[start:]`, and return where the next starts. A vector is one row."""
+    view = numbers_at(A, memory, start)
     for j in range(rows):
-        for i in range(width):
-            if saving:
-                memory[start + j * width + i] = A[j, i]
-            else:
-                A[j, i] = memory[start + j * width + i]
+        if saving:
+            copy_run(view, j * width, A, (first + j, 0), width)
+        else:
+            copy_run(A, (first + j, 0), view, j * width, width)
     return start + rows * width

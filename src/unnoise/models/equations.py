@@ -4,7 +4,7 @@ Every program reads one argument vector: the filter's state, dt, a row of inputs
 The filter's state is the weights that a joint filter carries, the model's own states, then any coloured noise.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -38,9 +38,9 @@ class Equation:
         return [*self.values, *self.slopes.flat, *self.cov.flat]
 
     @cached_property
-    def curved(self) -> bool:
-        """Whether the values are anything but linear in the state."""
-        return not _is_affine(self.values, self.n)
+    def curved(self) -> int:
+        """The values are linear in every state from this one on."""
+        return 1 + max((i for i in arguments_of(_curves(self.values, self.n)) if i < self.n), default=-1)
 
     @cached_property
     def value_arguments(self) -> set[int]:
@@ -73,14 +73,14 @@ class Equation:
             columns = {argument: column for column, argument in enumerate([*range(self.n), *learnt])}
             found = gradients(self.terms if second else self.values, columns)
             entries = [(row, columns[by], term) for row, gradient in enumerate(found) for by, term in gradient.items()]
-            entries.sort(key=lambda entry: (entry[1] >= self.n, *entry[:2]))
-            table = np.array([entry[:2] for entry in entries], np.int64).reshape(-1, 2)
+            entries.sort(key=lambda entry: entry[:2])
+            table = np.array([*(entry[:2] for entry in entries), (-1, -1)], np.int64)
             self._with_partials[learnt, second] = Native(self.terms + [entry[2] for entry in entries]), table
         return self._with_partials[learnt, second]
 
 
-def _is_affine(terms: Sequence[Term], n: int) -> bool:
-    """Whether the state enters only through sums and through products with what does not depend on it."""
+def _curves(terms: Sequence[Term], n: int) -> Iterator[Term]:
+    """The steps in which the state enters otherwise than through sums, and products with what is independent of it."""
     varying: set[int] = set()
     for symbol in ancestors(terms):
         moving = [getattr(arg, "serial", None) in varying for arg in symbol.args]
@@ -88,8 +88,7 @@ def _is_affine(terms: Sequence[Term], n: int) -> bool:
             varying.add(symbol.serial)
             scaled = (symbol.op == "multiply" and not all(moving)) or (symbol.op == "divide" and not moving[1])
             if not scaled and symbol.op not in ("argument", "add", "subtract"):
-                return False
-    return True
+                yield symbol
 
 
 class Stage:
@@ -140,6 +139,8 @@ class Stage:
             moved[self.own.stop :] = np.concatenate([model.settings.colour(constants) @ lags, lags[:-1].ravel()])
             Q[newest, newest], R, readings = R, quiet, signal + lags[0]
         self.transition = Equation(list(moved), Q, size, [self.own.start + i for i in model.state_angles])
+        if self.continuous and self.transition.curved:
+            self.transition.curved = size  # over several steps a state that enters linearly feeds those that do not
         self.observation = Equation(list(readings), R, size, model.observation_angles)
         self.signal = Equation(list(signal), quiet, size, model.observation_angles) if order else self.observation
 

@@ -7,9 +7,11 @@ import numpy as np
 
 from unnoise._kernels import dual
 from unnoise._kernels.buffers import new_space
-from unnoise._kernels.dual import Learning, Partials, Report
+from unnoise._kernels.dual import Learning, Report
 from unnoise._kernels.nonlinear import Rows
-from unnoise._kernels.programs import Program
+from unnoise._kernels.programs import Program, Rule
+from unnoise._kernels.tangents import STATE, Layout, Partials
+from unnoise.inference import engine
 from unnoise.inference.dual.methods import Joint, Online
 from unnoise.inference.nonlinear.running import (
     NO_STACK,
@@ -30,7 +32,7 @@ from unnoise.series import Series
 
 MAX_TANGENTS = 1 << 24  # states squared times values learnt
 LOG_VARIANCE_SD = 1.0
-_NO_REPORT = Report(NO_TABLE, NO_STACK, NO_TABLE, NO_TABLE, NO_STACK, NO_STACK)
+_NO_REPORT = Report(NO_TABLE, NO_STACK, NO_TABLE, NO_TABLE, NO_STACK, np.empty((0, 0, 0, 0)))
 
 
 class Course(NamedTuple):
@@ -86,17 +88,19 @@ class Learner:
             len(weights) - carried,
             carried,
             float(method.forgetting),
-            float(method.forgetting),
             derivatives != "static",
             derivatives == "full",
         )
         second = derivatives == "full" or len(levels) > 0
-        self._transition, self._moving = self._differentiated(stage.transition, second)
-        self._observation, self._sensing = self._differentiated(stage.observation, second or model.n_sensors > 1)
-        self._noise = sensor_noise(stage, self._observation.out, stage.observation.correlated)
         n, m, width = stage.n, model.n_sensors, len(self._learning.places) + 16
-        rows = 2 * (n + 8) ** 2 + 3 * (n + 16) + len(self._moving.live) + len(self._sensing.live) + 4 * width + 200
-        self._space = new_space(n, m, fixed=False, extra=rows * width)
+        starts = (STATE + np.cumsum([n, n, n, n * n, n * (n + 1) // 2, n * (n + 1) // 2])).tolist()
+        self._transition, self._moving = self._differentiated(stage.transition, second, starts[-1])
+        taken = starts[-1] + len(self._moving.outputs)
+        self._observation, self._sensing = self._differentiated(stage.observation, second or m > 1, taken)
+        self._layout = Layout(*starts[:-1], taken + len(self._sensing.outputs))
+        self._noise = sensor_noise(stage, self._observation.out, stage.observation.correlated)
+        self._rule = Rule(0.0, 0.0, 1, True) if stage.continuous else None
+        self._space = new_space(n, m, fixed=False, extra=(self._layout.count + 2 * n + 4 * width + 300) * width)
 
     def _require_learnable(self) -> None:
         model, stage = self.model, self.stage
@@ -116,14 +120,15 @@ class Learner:
                     f"{name} has free entries that are correlated; only fit() without a method learns those"
                 )
 
-    def _differentiated(self, equation: Equation, second: bool) -> tuple[Program, Partials]:
+    def _differentiated(self, equation: Equation, second: bool, first_row: int) -> tuple[Program, Partials]:
         native, table = equation.partials(tuple(self._learning.places.tolist()), second)
         live = np.zeros(len(equation.terms), bool)
-        live[table[:, 0]] = True
+        live[table[:-1, 0]] = True
         if equation is self.stage.observation and equation.correlated:
             live[: equation.size * (1 + equation.n)] = True
+        rows = np.where(live, first_row - 1 + np.cumsum(live), -1)
         plain = program(self.stage, equation, native=None if self.stage.continuous else native)
-        return plain._replace(out=np.empty(native.size)), Partials(native.address, table, live, np.flatnonzero(live))
+        return plain._replace(out=np.empty(native.size)), Partials(native.address, table, rows, np.flatnonzero(live))
 
     def first_constants(self, series: Series) -> np.ndarray:
         """The model's own values and first guesses. Variances that have none are guessed from `series`."""
@@ -133,12 +138,30 @@ class Learner:
         return model.constants(np.array([unknown.start for unknown in model.unknowns(series)]))
 
     def start(self, constants: np.ndarray) -> State:
-        n, width, p = self.stage.n, len(self._learning.places), self._learning.weights
-        learners = [np.concatenate([np.zeros(k), np.ones(k), np.eye(k).ravel(), np.ones(k)]) for k in (p, width - p)]
-        rest = np.concatenate([np.ones(n), np.zeros((n + n * n) * width), *learners])
+        n, width = self.stage.n, len(self._learning.places)
+        rest = np.concatenate([np.ones(n), np.zeros(n * (n + 3) // 2 * width), self._beliefs(np.eye(width))])
         state = first_state(self.stage, self.stage.prior(constants), constants, len(rest))
         state.memory[-len(rest) :] = rest
         return state
+
+    def _beliefs(self, cov: np.ndarray) -> np.ndarray:
+        """The two learners as the kernel keeps them."""
+        parts, p = [], self._learning.weights
+        for root in (np.linalg.cholesky(cov[:p, :p]), np.linalg.cholesky(cov[p:, p:])):
+            sd = np.diagonal(root)
+            parts += [0 * sd, sd**2, (root / sd).T.ravel(), np.ones(len(sd))]
+        return np.concatenate(parts)
+
+    def narrow(self, state: State, cov: np.ndarray) -> None:
+        """Set the covariance of the weights and log variances, in units of their prior standard deviations."""
+        beliefs = self._beliefs(cov)
+        state.memory[-len(beliefs) :] = beliefs
+
+    def probe(self, state: State, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+        """Filter without learning. Returns a `Report`'s innovations and slopes, in units of the prior sd."""
+        innovations, slopes = np.empty((*rows.y.shape, 3)), np.zeros((2, *rows.y.shape, len(self._learning.places)))
+        self.run(state, rows, innovations=innovations, slopes=slopes)
+        return innovations, slopes
 
     def constants(self, state: State) -> np.ndarray:
         """All the model's constants, as learnt so far."""
@@ -149,8 +172,9 @@ class Learner:
     def run(self, state: State, rows: Rows, **report: np.ndarray) -> np.ndarray:
         """Move `state` through the rows, fill the given fields of a `Report`, and return the scores."""
         scores, wanted = np.empty(3), _NO_REPORT._replace(**report)
-        model = self._transition, self._observation, self._noise, self._moving, self._sensing, self._learning
-        done = dual.forward(self._space, *model, *state, rows, scores, wanted)
+        model = self._transition, self._observation, self._noise, self._rule
+        derivatives = self._moving, self._sensing, self._layout, self._learning
+        done = dual.forward(self._space, *model, *derivatives, *state, rows, scores, wanted)
         raise_pending()
         if done < len(rows.y):
             raise Diverged(done)
@@ -158,12 +182,13 @@ class Learner:
 
     def filter(self, state: State, rows: Rows, innovations: np.ndarray = NO_STACK) -> Course:
         stage, carried, count = self.stage, self._carried, len(rows.y)
-        mean, cov = np.empty((count, stage.n)), np.empty((count, stage.n, stage.n))
+        found = engine.new_estimates(count - 1, stage.n, self.model.n_sensors)
+        mean, cov = found[:2]
         values, sd = np.empty((2, count, len(self.places) - carried))
         scores = self.run(state, rows, mean=mean, cov=cov, values=values, sd=sd, innovations=innovations)
         varying = stage.signal.value_arguments.intersection(self._learning.places.tolist())
         read = self.along(state.args, rows, self.places[carried:], values) if varying else rows
-        track = describe(stage, program(stage, stage.signal), state.args, read, mean, cov, scores)
+        track = describe(self._space, stage, program(stage, stage.signal), state.args, read, found, scores)
         if carried:
             origin = state.args[stage.first_constant + self.places[:carried]]
             values = np.hstack([origin + self._prior_sd * mean[:, :carried], values])

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from unnoise._kernels import linear, nonlinear
-from unnoise._kernels.buffers import ONE, TWO, new_space
+from unnoise._kernels.buffers import ONE, TWO, Space, new_space
+from unnoise._kernels.history import Estimates
 from unnoise._kernels.nonlinear import Rows, SensorNoise
 from unnoise._kernels.programs import Program, Rule
 from unnoise.inference import engine
@@ -21,7 +22,7 @@ from unnoise.series import Series, prepare
 
 LONG = 1000  # from so many rows on, a kernel is compiled for the model's size; shorter series share one for all sizes
 NO_TABLE, NO_STACK = np.empty((0, 0)), np.empty((0, 0, 0))
-_UNUSED = read_only(None)
+_UNUSED, _NO_HISTORY = read_only(None), engine.new_history(engine.new_estimates(0, 1, 1))
 
 
 class Diverged(ValueError):
@@ -52,7 +53,7 @@ class Track(NamedTuple):
     cov: np.ndarray
     signal: np.ndarray
     signal_sd: np.ndarray
-    noise_var: np.ndarray  # of each sensor
+    noise_var: np.ndarray  # of each sensor; one row where it never changes
     scores: np.ndarray  # the sums of log variances and of squared standardised innovations, and their count
 
 
@@ -86,7 +87,6 @@ def program(stage: Stage, equation: Equation, sigma_points: bool = False, native
         (native or equation.linear_program).address,
         curved,
         bool(equation.noise_arguments - {stage.n}),
-        stage.continuous and equation is stage.transition,
         equation.angles,
         np.empty(size),
         np.empty(3 * size),
@@ -107,17 +107,19 @@ def first_state(stage: Stage, prior: np.ndarray, constants: np.ndarray, extra: i
 
 
 def describe(
-    stage: Stage, signal: Program, args: np.ndarray, rows: Rows, mean: np.ndarray, cov: np.ndarray, scores: np.ndarray
+    space: Space, stage: Stage, signal: Program, args: np.ndarray, rows: Rows, found: Estimates, scores: np.ndarray
 ) -> Track:
     """Add the signal to estimates of the filter's whole state, and keep the model's own part of that."""
-    found = np.empty((3, *rows.y.shape))
-    nonlinear.read_signal(signal, args.copy(), rows, mean, cov, found)
+    count, own = len(rows.y), stage.own
+    noise = np.empty((count if stage.signal.noise_arguments else 1, rows.y.shape[1]))
+    nonlinear.read_signal(space, signal, args.copy(), rows, found, noise)
     raise_pending()
+    mean, cov, values, sd = (part[:count] for part in found)
     for k in stage.signal.angles:
-        found[0, :, k] = wrapped(found[0, :, k])
-    if stage.own.stop - stage.own.start < stage.n:
-        mean, cov = mean[:, stage.own].copy(), cov[:, stage.own, stage.own].copy()
-    return Track(mean, cov, found[0], found[1], found[2], scores)
+        values[:, k] = wrapped(values[:, k])
+    if own.stop - own.start < stage.n:
+        mean, cov = mean[:, own].copy(), cov[:, own, own].copy()
+    return Track(mean, cov, values, sd, noise, scores)
 
 
 @cache
@@ -132,13 +134,13 @@ class Runner:
     def __init__(self, model: Nonlinear, method: Any = None, n_inputs: int = 0, long: bool = False) -> None:
         self.model, self.stage = model, model.equations(n_inputs).stage()
         stage, self._long = self.stage, long
-        self._rule = Rule(*(method or Extended()).rule(stage.n))
-        unscented = self._rule.spread > 0
+        rule = Rule(*(method or Extended()).rule(stage.n), stage.continuous)
+        self._rule, unscented = None if rule == (0, 0, 1, False) else rule, rule.spread > 0
         self._transition, self._observation = (
             program(stage, e, unscented) for e in (stage.transition, stage.observation)
         )
         self._signal = self._observation if stage.signal is stage.observation else program(stage, stage.signal)
-        correlated = stage.observation.correlated or (unscented and stage.observation.curved)
+        correlated = stage.observation.correlated or (unscented and stage.observation.curved > 0)
         self._noise = sensor_noise(stage, self._observation.out, correlated)
         self._space = new_space(stage.n, model.n_sensors, fixed=long)
 
@@ -160,7 +162,10 @@ class Runner:
         cov: np.ndarray = NO_STACK,
         history: Any = None,
     ) -> np.ndarray:
-        scores, blocks = np.empty(3), ONE if history is None else TWO
+        scores = np.empty(3)
+        blocks: Any = ONE if history is None else TWO
+        if isinstance(self._space.n, int):  # one set of argument types, and so one compilation, for both passes
+            blocks, history = len(blocks), history or _NO_HISTORY
         model = self._transition, self._observation, self._noise, self._rule
         done = nonlinear.forward(self._space, blocks, *model, *state, rows, scores, innovations, mean, cov, history)
         raise_pending()
@@ -178,22 +183,21 @@ class Runner:
         return found
 
     def filter(self, state: State, rows: Rows) -> Track:
-        count, n = len(rows.y), self.stage.n
-        mean, cov = np.empty((count, n)), np.empty((count, n, n))
-        scores = self._forward(state, rows, NO_STACK, mean, cov)
-        return describe(self.stage, self._signal, state.args, rows, mean, cov, scores)
+        out = engine.new_estimates(len(rows.y), self.stage.n, rows.y.shape[1])
+        scores = self._forward(state, rows, NO_STACK, out.mean, out.cov)
+        return describe(self._space, self.stage, self._signal, state.args, rows, out, scores)
 
     def smooth(self, state: State, rows: Rows) -> Track:
         """`state` must have seen no rows yet."""
         count, n = len(rows.y), self.stage.n
-        out = engine.new_estimates(count, n, 1)
+        out = engine.new_estimates(count, n, rows.y.shape[1])
         history = engine.new_history(out)
         scores = self._forward(state, rows, history=history)
         jobs = np.array([[0, 0, count, 0]], np.int64)
         linear.backward(new_space(n, 1, fixed=self._long), _blind_system(n), jobs, history, out)
         for i in self.stage.transition.angles:
             out.mean[:-1, i] = wrapped(out.mean[:-1, i])
-        return describe(self.stage, self._signal, state.args, rows, out.mean[:-1], out.cov[:-1], scores)
+        return describe(self._space, self.stage, self._signal, state.args, rows, out, scores)
 
     def simulate(self, rows: Rows, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Draw states, signals and readings. Diffuse states start at their initial mean."""
@@ -203,7 +207,7 @@ class Runner:
         state = first_state(stage, prior, constants)
         states, y = rng.standard_normal((len(rows.y), stage.n)), rng.standard_normal(rows.y.shape)
         space = new_space(stage.n, y.shape[1], fixed=False)
-        nonlinear.simulate(space, self._transition, self._observation, *state, rows, states, y)
+        nonlinear.simulate(space, self._transition, self._observation, self._rule, *state, rows, states, y)
         raise_pending()
         if not (finite := np.isfinite(states).all(axis=1) & np.isfinite(y).all(axis=1)).all():
             raise ValueError(
@@ -211,5 +215,6 @@ class Runner:
             )
         for values, equation in ((states, stage.transition), (y, stage.observation)):
             values[:, equation.angles] = wrapped(values[:, equation.angles])
-        track = describe(stage, self._signal, state.args, rows, states, np.zeros((*states.shape, stage.n)), np.zeros(3))
+        found = Estimates(states, np.zeros((*states.shape, stage.n)), np.empty_like(y), np.empty_like(y))
+        track = describe(space, stage, self._signal, state.args, rows, found, np.zeros(3))
         return track.mean, track.signal, y

@@ -1,0 +1,45 @@
+"""Combining rival predictions, each weighed by how it has lately done beside the combination."""
+
+import numpy as np
+
+from .jit import kernel
+
+_MEMORY = 0.98
+_SHARPNESS = 6.0  # the power of the ratio of squared errors
+_REACH = 0.25  # how far beyond the range of the readings so far a prediction may lie, as a share of that range
+SEEN, LOW, HIGH, MEAN, LAST, LEVEL, TOTALS = range(7)
+
+
+@kernel
+def blend(y: np.ndarray, rivals: np.ndarray, errors: np.ndarray, totals: np.ndarray, out: np.ndarray) -> None:
+    """Write each row's prediction to `out`, from the rows before it alone.
+
+    `rivals` is (rows, rivals), with NaN for no prediction. Its last two columns are filled here, with the last reading
+    and the mean so far. `errors` (rivals, 2) and `totals` start at zero and carry over from call to call.
+    """
+    count = rivals.shape[1]
+    for t in range(len(y)):
+        out[t], seen = np.nan, totals[SEEN]
+        if seen > 0:
+            rivals[t, count - 2], rivals[t, count - 1] = totals[LAST], totals[MEAN]
+            margin, level = _REACH * (totals[HIGH] - totals[LOW]), totals[LEVEL] + 1e-300
+            weighted, whole = 0.0, 0.0
+            for k in range(count):
+                if rivals[t, k] == rivals[t, k]:
+                    rivals[t, k] = min(max(rivals[t, k], totals[LOW] - margin), totals[HIGH] + margin)
+                    ratio = (errors[k, 0] + 3.0 * level) / (errors[k, 1] + 1.5 * level)  # a newcomer starts at 2
+                    weight = min(max(ratio, 1e-30), 1e30) ** -min(_SHARPNESS, 1.0 + seen / 4)
+                    weighted, whole = weighted + weight * (rivals[t, k] - totals[LAST]), whole + weight
+            out[t] = totals[LAST] + weighted / whole
+        if y[t] != y[t]:
+            continue
+        if seen > 0:
+            error = (y[t] - out[t]) ** 2
+            totals[LEVEL] += (error - totals[LEVEL]) * max(1.0 / seen, 1.0 - _MEMORY)
+            for k in range(count):
+                if rivals[t, k] == rivals[t, k]:
+                    errors[k, 0] = _MEMORY * errors[k, 0] + (y[t] - rivals[t, k]) ** 2
+                    errors[k, 1] = _MEMORY * errors[k, 1] + error
+        totals[LOW], totals[HIGH] = (min(totals[LOW], y[t]), max(totals[HIGH], y[t])) if seen else (y[t], y[t])
+        totals[SEEN], totals[LAST] = seen + 1, y[t]
+        totals[MEAN] += (y[t] - totals[MEAN]) / (seen + 1)

@@ -1,0 +1,167 @@
+"""Candidate models that learn side by side, each scored on readings that it has not seen.
+
+At fixed rows the candidates are fitted to the readings so far, and between them each runs as a dual filter.
+Nothing, not even the units, is taken from a row before its prediction is made.
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from unnoise.denoising.fitting import Fitted, Fitter, Shape, constants_of, point_of, restandardised
+from unnoise.denoising.starts import linear_starts, network_start, predictable_directions, widened
+from unnoise.inference.nonlinear.running import Diverged, as_rows
+
+SHAPES = (*map(Shape, (1, 2, 3, 4, 6, 9, 16)), Shape(3, 5), Shape(6, 6), Shape(9, 3), Shape(10, 8))  # simplest first
+FIRST = 8  # the rows before the first fit
+WINDOW = 8192  # the most rows in one fit
+TRIAL = 1024  # the rows on which a candidate that is not in contention is fitted and scored
+_WARM_UP = 256
+_NETWORK_STEP = 0.03
+
+
+class Units(NamedTuple):
+    centre: float
+    scale: float
+
+    @classmethod
+    def of(cls, y: np.ndarray) -> "Units | None":
+        """None where the readings are too few, or all alike."""
+        seen = y[y == y]
+        if len(seen) < FIRST // 2 or np.ptp(seen) <= 4 * np.spacing(np.abs(seen).max()) or not seen.std():
+            return None
+        return cls(float(seen.mean()), float(seen.std()))
+
+    def standardise(self, y: np.ndarray) -> np.ndarray:
+        return (y - self.centre) / self.scale
+
+
+@dataclass(eq=False)
+class Candidate:
+    """`fitted` and `reached` are in `units`."""
+
+    fitter: Fitter
+    units: Units
+    fitted: Fitted | None = None
+    reached: np.ndarray | None = None  # where its dual filter last ended
+    contending: bool = True
+    penalised: float = np.inf  # its cost on the whole window plus Schwarz's penalty; inf if it was not fitted to that
+
+    @property
+    def shape(self) -> Shape:
+        return self.fitter.shape
+
+    def points(self, units: Units) -> list[np.ndarray]:
+        """Where it has got to, in new units."""
+        known = [] if self.fitted is None else [self.fitted.point]
+        stretch, shift = units.scale / self.units.scale, (units.centre - self.units.centre) / self.units.scale
+        known += [] if self.reached is None else [self.reached]
+        return [restandardised(self.shape, point, stretch, shift) for point in known]
+
+
+def stretches(rows: int) -> Iterator[tuple[int, int]]:
+    """The rows between fits. They do not depend on `rows`, except that they end there."""
+    start, stop = 0, FIRST
+    while start < rows:
+        yield start, min(stop, rows)
+        start, stop = stop, stop + (1 << stop.bit_length() - 2 if stop < TRIAL else min(stop, WINDOW))
+
+
+def _cautious(cov: np.ndarray, shape: Shape) -> np.ndarray:
+    """A network is linear in its weights only over short steps, however little the readings say about them."""
+    if not shape.hidden:
+        return cov
+    spread, axes = np.linalg.eigh(cov)
+    return np.asarray(axes / (1 / np.maximum(spread, 1e-14) + _NETWORK_STEP**-2) @ axes.T)
+
+
+class Contest:
+    def __init__(self, rng: np.random.Generator) -> None:
+        self.candidates: dict[Shape, Candidate] = {}
+        self._rng = rng
+
+    def refit(self, y: np.ndarray, last: bool = False) -> None:
+        """Fit the candidates to the window at the end of y; with `last`, only those in contention."""
+        y, units = y[-WINDOW:], Units.of(y[-WINDOW:])
+        if units is None:
+            self.candidates.clear()
+            return
+        z, seen = units.standardise(y), np.count_nonzero(y == y)
+        recent = z[-TRIAL:] if np.count_nonzero(z[-TRIAL:] == z[-TRIAL:]) > TRIAL // 4 else z
+        directions, simpler = predictable_directions(z), list[Candidate]()
+        for shape in SHAPES:
+            if seen < 3 * shape.n_weights - 2:
+                self.candidates.pop(shape, None)
+                continue
+            if shape not in self.candidates:
+                self.candidates[shape] = Candidate(Fitter(shape), units)
+            candidate = self.candidates[shape]
+            whole = candidate.contending or (shape.order <= 4 and not shape.hidden)
+            if whole or not last:
+                self._refit(candidate, units, z if whole else recent, simpler, directions)
+                simpler.append(candidate)
+            fitted = candidate.fitted
+            candidate.penalised = fitted.cost + fitted.freedom * np.log(seen) / 2 if fitted and whole else np.inf
+
+    def _refit(
+        self, candidate: Candidate, units: Units, z: np.ndarray, simpler: list[Candidate], directions: np.ndarray
+    ) -> None:
+        fitter, shape, starts = candidate.fitter, candidate.shape, candidate.points(units)
+        if not shape.hidden:
+            starts += [widened(c.fitted.point, shape) for c in simpler[-2:] if c.fitted]
+            starts += linear_starts(fitter, z, directions)
+        else:
+            starts = [min(starts, key=lambda point: fitter.cost(point, z))] if starts else []
+            starts += [fitter.wander(point, z, 1) for point in starts]
+            if not starts or (candidate.contending and len(z) <= 2 * TRIAL):
+                starts.append(network_start(fitter, z, self._rng))
+        starts.sort(key=lambda point: fitter.cost(point, z))
+        decay = candidate.fitted.decay if candidate.fitted else np.ones(shape.n_weights)
+        iterations = 30 if not shape.hidden and shape.order <= 9 else 12 if candidate.contending else 4
+        candidate.fitted = next((f for point in starts if (f := fitter.descend(point, z, decay, iterations))), None)
+        candidate.units, candidate.reached = units, None
+
+    def predict(self, y: np.ndarray, start: int, stop: int) -> np.ndarray:
+        """The mean and variance (2, shapes, rows) of rows start to stop; NaN where a shape has none or diverged."""
+        found = np.full((2, len(SHAPES), stop - start), np.nan)
+        for shape, candidate in self.candidates.items():
+            if candidate.fitted is None:
+                continue
+            learner, units = candidate.fitter.learner, candidate.units
+            first, end = max(start - _WARM_UP, 0), stop if candidate.contending else min(stop, start + TRIAL)
+            past, new = np.split(units.standardise(y[first:end, None]), [start - first])
+            state, innovations = learner.start(constants_of(candidate.fitted.point)), np.full((len(new), 1, 3), np.nan)
+            with suppress(Diverged, np.linalg.LinAlgError):
+                learner.probe(state, as_rows(past, 1.0))
+                learner.narrow(state, _cautious(candidate.fitted.cov, shape))
+                learner.run(state, as_rows(new, 1.0), innovations=innovations)
+                candidate.reached = point_of(learner.constants(state))
+            mean, variance = innovations[:, 0, 2], innovations[:, 0, 1]
+            found[:, SHAPES.index(shape), : len(new)] = units.centre + units.scale * mean, units.scale**2 * variance
+        return found
+
+    def judge(self, y: np.ndarray, found: np.ndarray) -> None:
+        """Score the predictions of y, and keep in contention the candidates that may be the best."""
+        (mean, variance), seen = found, y == y
+        density = (-0.5 * np.log(variance) - 10.5 * np.log1p((y - mean) ** 2 / (20 * variance)))[:, seen]  # Student's t
+        density[~np.isfinite(density)] = np.nan
+        counts = np.count_nonzero(density == density, axis=1)
+        if counts.max() < TRIAL // 4:  # too few to judge by
+            return
+        leader = np.where(counts == counts.max(), np.nansum(density, axis=1), -np.inf).argmax()
+        favourite, best_simpler = min(self.candidates.values(), key=lambda c: c.penalised), -np.inf
+        for shape, own, count in zip(SHAPES, density - density[leader], counts, strict=True):
+            if not (candidate := self.candidates.get(shape)):
+                continue
+            own = own[own == own]
+            whole = len(own) and count >= seen[: len(y) if candidate.contending else TRIAL].sum()
+            score, doubt = (own.mean(), own.std() / len(own) ** 0.5) if whole else (-np.inf, 0.0)
+            if len(y) < 2 * TRIAL:  # fits are still cheap, and larger networks have yet to come into their own
+                hopeful = score + 2 * doubt + 0.5 * shape.n_weights / len(y) * bool(shape.hidden) >= 0
+            else:
+                hopeful = score + doubt >= 0 and score - doubt / 2 > best_simpler
+            candidate.contending = bool(hopeful or (candidate is favourite and whole))
+            best_simpler = max(best_simpler, score)
