@@ -60,17 +60,15 @@ class Choices(NamedTuple):
 
 
 @routine
-def _offer(stories: Stories, choices: Choices, prices: np.ndarray, suspects: np.ndarray, t: int) -> bool:
+def _offer(stories: Stories, choices: Choices, prices: np.ndarray) -> bool:
     """Price each way to continue each story. Says whether any is surprised."""
     errors, offers, tolerance, surprised = choices.errors, choices.offers, stories.status[3], False
     for lane in range(WIDTH):
         plain = wild = jump = stories.cost[lane]
-        splits, suspect = False, False
+        splits = False
         for k in range(errors.shape[1] if plain < np.inf else 0):
             error, variance = errors[lane, k], choices.variances[lane, k] * tolerance
-            if error == error and variance > INFINITE:
-                suspect |= suspects.shape[0] > 0 and suspects[t, k]
-            elif error == error:
+            if error == error and variance <= INFINITE:
                 base, square = 0.5 * np.log(variance), error * error / variance
                 usual = base + 0.5 * square
                 plain += usual
@@ -86,11 +84,11 @@ def _offer(stories: Stories, choices: Choices, prices: np.ndarray, suspects: np.
                     jump, splits = jump + heavy, True
                 else:
                     wild, jump = wild + usual, jump + usual
-        offers[lane, ORDINARY] = np.inf if suspect else min(plain, 1e300) if stories.cost[lane] < np.inf else np.inf
-        offers[lane, WILD] = wild if splits or suspect else np.inf
-        offers[lane, JUMP] = jump + prices[1] if splits and not suspect else np.inf
-        offers[lane, RESTART] = jump + prices[2] if splits and not suspect else np.inf
-        surprised |= splits or suspect
+        offers[lane, ORDINARY] = min(plain, 1e300) if stories.cost[lane] < np.inf else np.inf
+        offers[lane, WILD] = wild if splits else np.inf
+        offers[lane, JUMP] = jump + prices[1] if splits else np.inf
+        offers[lane, RESTART] = jump + prices[2] if splits else np.inf
+        surprised |= splits
     return surprised
 
 
@@ -112,9 +110,7 @@ def _forget_twins(stories: Stories, choices: Choices, leader: int) -> None:
 
 
 @routine
-def _split(
-    stories: Stories, choices: Choices, shapes: np.ndarray, suspects: np.ndarray, events: np.ndarray, t: int
-) -> None:
+def _split(stories: Stories, choices: Choices, shapes: np.ndarray, events: np.ndarray, t: int) -> None:
     """Keep the cheapest offer of each kind, then the cheapest of the rest, and record what they say happened."""
     offers, picks, m = choices.offers, choices.picks, choices.errors.shape[1]
     for lane in range(WIDTH):
@@ -140,9 +136,7 @@ def _split(
             choices.jumps[lane, j] = 0.0
         for k in range(m):
             error, variance = choices.errors[parent, k], choices.variances[parent, k] * stories.status[3]
-            odd = error * error > SURPRISE * variance or (
-                variance > INFINITE and suspects.shape[0] > 0 and suspects[t, k]
-            )
+            odd = error * error > SURPRISE * variance
             choices.used[lane, k] = 0.0 if odd and kind == WILD else 1.0
             choices.wild[lane, k] = (
                 stories.last_wild[parent, k] if error != error else error if odd and kind == WILD else np.nan
@@ -172,7 +166,6 @@ def _judge(
     choices: Choices,
     prices: np.ndarray,
     shapes: np.ndarray,
-    suspects: np.ndarray,
     events: np.ndarray,
     t: int,
 ) -> bool:
@@ -182,15 +175,14 @@ def _judge(
         if choices.errors[leader, k] == choices.errors[leader, k]:
             variance = choices.variances[leader, k]
             square, count = max(square, choices.errors[leader, k] ** 2 / variance), count + 1
-            alive += variance > INFINITE
     for lane in range(WIDTH):
         alive += stories.cost[lane] < np.inf
     split = False
     if count > 0 and (alive > 1 or square > SURPRISE * stories.status[3]):
         _forget_twins(stories, choices, leader)
-        split = _offer(stories, choices, prices, suspects, t)
+        split = _offer(stories, choices, prices)
         if split:
-            _split(stories, choices, shapes, suspects, events, t)
+            _split(stories, choices, shapes, events, t)
         else:
             for lane in range(WIDTH):
                 stories.cost[lane] = choices.offers[lane, ORDINARY]
@@ -240,7 +232,6 @@ def search(
     readings: Any,
     prices: np.ndarray,
     shapes: np.ndarray,
-    suspects: np.ndarray,
     stories: Stories,
     choices: Choices,
     events: np.ndarray,
@@ -250,7 +241,7 @@ def search(
     """Carry `stories` through more rows of one series.
 
     `prices` are the costs of a wild reading, a jump and a restart; `shapes[0 or 1, sensor]` the variances that those
-    two give the states, per squared innovation. `suspects` marks readings not to trust while the state is diffuse.
+    two give the states, per squared innovation.
     While there is room, `events` receives rows (event before, row, kind, then for each sensor 1 if wild, or the squared
     size of its jump). Unless it is None, `out` receives the estimate of the story that leads at each row, and
     `verdicts` its kind, followed by 1 for each reading that it used.
@@ -306,7 +297,7 @@ def search(
                     variance += belief.d[j] * belief.row[j] * belief.row[j]
                 scatter(choices.errors, lanes, k, value - sensors.offset[k] - dot(sensors.H, k, mean))
                 scatter(choices.variances, lanes, k, variance)
-            if not _judge(stories, choices, prices, shapes, suspects, events, t):
+            if not _judge(stories, choices, prices, shapes, events, t):
                 break
             _store(stories.beliefs, lanes, before)
             for lane in range(WIDTH):

@@ -12,6 +12,7 @@ from unnoise._kernels.buffers import ONE, TWO, Space, new_space
 from unnoise._kernels.constants import INFINITE
 from unnoise._kernels.history import Estimates, History
 from unnoise._kernels.lanes import WIDTH
+from unnoise.models.start import as_if_diffuse, unknown_above
 from unnoise.models.system import Readings, System, read_only
 from unnoise.series import Series
 
@@ -71,7 +72,7 @@ def _forward(
     if isinstance(space.n, int):  # one set of argument types, and so one compilation, for every kind of pass
         blocks, out, history = len(blocks), out or _NO_ESTIMATES, history or _NO_HISTORY  # type: ignore[assignment]
     linear.forward(space, blocks, system, readings, jobs, unscored, careful, scores, innovations, out, history)
-    return scores
+    return scores if unscored else as_if_diffuse(scores, system, jobs[:, 0])
 
 
 def score(system: System, readings: Readings, jobs: np.ndarray, unscored: int = 0, width: int = WIDTH) -> np.ndarray:
@@ -89,7 +90,8 @@ def innovations(
     found = np.empty((_rows(jobs) + 1, system.n_sensors, 2))
     _forward(space_for(system, width), system, readings, jobs, innovations=found)
     variance = found[:-1, :, 1]
-    return found[:-1, :, 0], np.where(variance > INFINITE, np.inf, variance)
+    limit = unknown_above(system)[1].clip(max=INFINITE) if system.wide.size else INFINITE
+    return found[:-1, :, 0], np.where(variance > limit, np.inf, variance)
 
 
 def _rows(jobs: np.ndarray) -> int:
@@ -136,7 +138,10 @@ def smooth_jobs(
 ) -> tuple[Estimates, np.ndarray]:
     """Smooth up to `width` jobs at once. Returns their estimates, with a spare last row, and their scores."""
     out, space = new_estimates(_rows(jobs), system.n_states, system.n_sensors), space_for(system, width)
-    history, careful = new_history(out, int(jobs[:, 2].max()), width), system.n_states // 2
+    history, careful = (
+        new_history(out, int(jobs[:, 2].max()), width),
+        system.n_states // 2 + np.count_nonzero(system.wide[0]),
+    )
     while True:
         scores = _forward(space, system, readings, jobs, careful=careful, history=history)
         failed = linear.backward(space, system, jobs, history, out)

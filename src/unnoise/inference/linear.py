@@ -12,6 +12,7 @@ from unnoise.inference.fitting import fit_linear_model
 from unnoise.inference.future import Horizon, cut_forecast
 from unnoise.inference.learnt import Fit
 from unnoise.models.base import LinearModel
+from unnoise.models.start import mark_unknown
 from unnoise.models.system import System
 from unnoise.results import Estimate, Forecast, Simulation
 from unnoise.series import Series
@@ -21,6 +22,7 @@ def as_estimate(model: LinearModel, series: Series, system: System, out: Estimat
     """Check a kernel's output, and put it in the caller's order and shape."""
     if not (np.isfinite(loglik) and np.isfinite(out.mean[-2]).all()):
         _explain_failure(system, series)
+    mark_unknown(system, out.cov[:-1], out.signal_sd[:-1])
     mean, cov, signal, sd = (series.restored(values[:-1]) for values in out)
     shaped = series.labels.shaped
     return Estimate(mean, cov, loglik, shaped(signal), shaped(sd), model.state_names(series), series=series)
@@ -72,7 +74,10 @@ def forecast(model: LinearModel, horizon: Horizon, method: Any = None) -> Foreca
 
 def draw(system: System, series: Series, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """States, signals and readings from the prior, with diffuse states held at their initial mean."""
-    known_start = system._replace(initial_cov=np.where(system.initial_cov >= DIFFUSE, 0.0, system.initial_cov))
+    start = np.where(system.initial_cov >= DIFFUSE, 0.0, system.initial_cov)
+    if system.wide.size:
+        start[:, :, :: system.n_states + 1] -= system.wide
+    known_start = system._replace(initial_cov=start)
     return engine.run_simulation(known_start, engine.readings_of(series), rng)
 
 

@@ -24,7 +24,7 @@ _SPACING = 0.02  # of differences, in standard errors
 _LONGEST = 2.0  # the longest plain step in a bounded or logarithmic coordinate
 _LENGTHS = np.array([1.0, 1.7, 4.0, 0.5, 0.15, 0.02, 0.001, 1.0])[:, None]  # the last also zeroes falling noise levels
 _RUNGS = np.array([0.0, 1.0, 2.5, 4.0, 5.5, 7.0, 9.0, 12.0])
-_EDGE = 1 - 1e-12
+_EDGE = 1 - 1e-7
 
 
 class Coordinates:

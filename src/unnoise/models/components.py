@@ -24,6 +24,7 @@ class Block(NamedTuple):
     continuous: tuple[tuple[int, int, int], ...] = ()  # (kind, first state, size), for the kernels to discretise
     rates: np.ndarray | None = None  # (models, 3, states), with those
     step: discrete.Step | None = None  # or (models, gaps or 1, states, states) twice
+    mixes: bool = False  # it has diffuse states that feed each other
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,7 +138,7 @@ class Seasonal(Component):
         rates, first = _rates(np.repeat(values * values, size, axis=1)), np.arange(0, size, 2)
         rates[:, 2, first] = np.pi * (first + 2) / season.period
         pairs = tuple((ROTATION, i, min(2, size - i)) for i in first.tolist())
-        return Block(1.0 - np.arange(size)[None] % 2, None, pairs, rates)
+        return Block(1.0 - np.arange(size)[None] % 2, None, pairs, rates, mixes=True)
 
     def unknown(self, index: int, name: str, free: Free, timeline: Timeline, change: float) -> Unknown:
         return unknown_sd(name, free, 0.02 * change / timeline.step**0.5, 1 / timeline.size)
@@ -203,7 +204,7 @@ class Autoregression(Component):
         F, Q = np.zeros((2, len(values), p, p))
         F[:, 0], F[:, 1:, :-1], Q[:, 0, 0] = values[:, :p], np.eye(p - 1), values[:, p] ** 2
         roots = F[:, 0] if p == 1 else np.linalg.eigvals(F)
-        stable = np.abs(roots).max(axis=1) < 1
+        stable = np.abs(roots).max(axis=1) < 1 - 1e-9
         start = discrete.stationary(F * stable[:, None, None], Q)
         observation, counts = np.eye(1, p), timeline.counts(step)
         if p == 1 and np.all(stable & (roots[:, 0] > 0)):
@@ -212,11 +213,8 @@ class Autoregression(Component):
             rates[:, 0] = 2 * rates[:, 1] * start[:, 0]
             return Block(observation, start, ((ROTATION, 0, 1),), rates)
         if counts is not None:
-            return Block(
-                observation,
-                np.where(stable[:, None, None], start, DIFFUSE * np.eye(p)),
-                step=discrete.repeated(F, Q, counts),
-            )
+            start = np.where(stable[:, None, None], start, DIFFUSE * np.eye(p))
+            return Block(observation, start, step=discrete.repeated(F, Q, counts), mixes=p > 1 and not stable.all())
         valid = stable & ~np.any((roots.imag == 0) & (roots.real <= 0), axis=1)
         if not (valid.all() or isinstance(self.settings[0][1], Free)):
             raise ValueError(

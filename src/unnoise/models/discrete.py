@@ -44,7 +44,7 @@ def stationary(F: np.ndarray, Q: np.ndarray) -> np.ndarray:
     """The covariance that a stable step settles at."""
     step = (F, Q)
     for _ in range(64):
-        if not np.abs(step[0]).max() > 1e-9:
+        if not 1e-9 < np.abs(step[0]).max() < 1e30:
             break
         step = _then(step, step)
     return step[1]

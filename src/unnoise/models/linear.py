@@ -22,6 +22,7 @@ from unnoise.models.matrices import (
     split_free,
 )
 from unnoise.models.parameters import Free, Unknown
+from unnoise.models.start import least_noise, mixing_states, widened
 from unnoise.models.system import System, require_size
 from unnoise.series import Series, typical_change
 
@@ -178,8 +179,27 @@ class LinearGaussian(LinearModel):
         self.require_sensors(series)
         self._require_rows(series)
         if values is None and series.inputs is None and series.order is None:
-            return self._plain_system
-        return self._build(series, values)
+            system = self._plain_system
+        else:
+            system = self._build(series, values)
+        if not self._mixing.any():
+            return system
+        n, m = self.n_states, self.n_sensors
+        F, Q = (stack[:, 0].reshape(-1, n, n) for stack in (system.transition, system.process_cov))
+        H = np.sqrt((system.observation[:, :256].reshape(len(F), -1, m, n) ** 2).mean(axis=1))
+        noise = system.observation_var[:, 0] + np.einsum("bki,bii->bk", H * H, Q)
+        sensors = np.sqrt(np.maximum(noise, least_noise(series)))
+        sizes = [_state_sizes(Ft.T, h, np.where(sd > 0, sd, 1.0)) for Ft, h, sd in zip(F, H, sensors, strict=True)]
+        return widened(system, self._mixing, np.square(sizes))
+
+    @cached_property
+    def _mixing(self) -> np.ndarray:
+        numbers, entries, _ = self._parts
+        sizes = np.abs(numbers["transition"]).reshape(-1, self.n_states, self.n_states).max(axis=0)
+        for entry in entries:
+            if entry.matrix == "transition":
+                sizes[entry.place] = 1.0
+        return mixing_states(sizes, np.isinf(np.diagonal(self.initial_cov)))
 
     @cached_property
     def _plain_system(self) -> System:
@@ -287,9 +307,10 @@ def _first_guess(entry: _Entry) -> float:
 def _state_sizes(F: np.ndarray, H: np.ndarray, sensors: np.ndarray) -> np.ndarray:
     """The change in each state that would first show as a typical change in some sensor."""
     effect, seen = np.zeros(len(F)), H / sensors[:, None]
-    for _ in range(len(F)):
-        effect = np.where(effect > 0, effect, np.abs(seen).max(axis=0))
-        if effect.all():
+    for step in range(len(F)):
+        size = np.abs(seen).max(axis=0)
+        effect = np.where(size > 100 * effect, size, effect)  # a faint first sight is no guide
+        if step >= 2 and effect.all():
             break
         seen = seen @ F
     return np.asarray(1 / np.where(effect > 0, effect, 1 / sensors.mean()))

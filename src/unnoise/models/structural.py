@@ -19,6 +19,7 @@ from unnoise._kernels.constants import DIFFUSE
 from unnoise.models.base import LinearModel
 from unnoise.models.components import Autoregression, Component, Cycle, DampedMotion, Motion, Regression, Seasonal
 from unnoise.models.parameters import Free, Unknown, Value, checked_count, checked_sd, unknown_sd
+from unnoise.models.start import least_noise, widened
 from unnoise.models.system import System, require_size
 from unnoise.series import Series, as_floats, as_table, checked_inputs, typical_change
 
@@ -173,7 +174,7 @@ class Structural(LinearModel):
                 first += size
         noise = np.empty((count, 1, m))
         noise[:, 0] = settings[:, -len(self.noise) :] ** 2
-        return System(
+        system = System(
             Ft.reshape(count, gaps, -1),
             np.zeros((count, 1, n)),
             Q.reshape(count, gaps, -1),
@@ -186,6 +187,12 @@ class Structural(LinearModel):
             np.array(continuous, np.int64).reshape(-1, 3),
             rates,
         )
+        mixing = [block.mixes for block in blocks for _ in range(block.observation.shape[1])]
+        if not any(mixing):
+            return system
+        seen = H[0, 0] == 1.0
+        variances = np.maximum(noise[:, 0] + series.timeline.step * rates[:, 0] @ seen.T, least_noise(series))
+        return widened(system, np.tile(mixing, m), variances.repeat(n // m, axis=1))
 
 
 def _distinct(names: list[str]) -> list[str]:

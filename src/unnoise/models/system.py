@@ -22,6 +22,7 @@ class System(NamedTuple):
     initial_cov: np.ndarray
     blocks: np.ndarray  # rows (kind, first state, size): parts of F and Q that follow from the gap in time
     rates: np.ndarray  # (models, 3, states): variance gained in unit time, decay rate, angular speed
+    wide: np.ndarray = np.empty((1, 1, 0))  # the variances in initial_cov that stand for a diffuse start; see start.py
 
     @property
     def n_states(self) -> int:

@@ -100,24 +100,22 @@ class Search:
         self._choices = robust.Choices(errors, variances, np.zeros((WIDTH, 4)), picks, used, np.zeros((WIDTH, n)), wild)
         self._space = engine.space_for(system, WIDTH)
 
-    def _run(
-        self, readings: Readings, doubted: np.ndarray, room: int, out: Estimates | None
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def _run(self, readings: Readings, room: int, out: Estimates | None) -> tuple[np.ndarray, np.ndarray]:
         m = self.system.n_sensors
         events, verdicts = np.empty((room, 3 + m)), np.empty((0 if out is None else len(readings.y), 1 + m))
-        arrays = (self.prices, self.shapes, doubted, self.stories, self._choices, events, out, verdicts)
+        arrays = (self.prices, self.shapes, self.stories, self._choices, events, out, verdicts)
         robust.search(self._space, self.system, readings, *arrays)
         return events, verdicts
 
     def filter(self, readings: Readings) -> tuple[Estimates, np.ndarray, np.ndarray]:
         """What is believed at each row, from that row and those before: estimates, wild readings, and events."""
         out = engine.new_estimates(len(readings.y), self.system.n_states, self.system.n_sensors)
-        verdicts = self._run(readings, np.empty((0, 0), bool), 0, out)[1]
+        verdicts = self._run(readings, 0, out)[1]
         return out, verdicts[:, 1:] == 0, verdicts[:, 0] >= robust.JUMP
 
-    def events(self, readings: Readings, doubted: np.ndarray) -> Events:
+    def events(self, readings: Readings) -> Events:
         """The likeliest story of a whole series."""
-        records = self._run(readings, doubted, WIDTH * len(readings.y), None)[0]
+        records = self._run(readings, WIDTH * len(readings.y), None)[0]
         chain, index = [], int(self.stories.last_event[self.stories.cost.argmin()])
         while index >= 0:
             chain.append(index)
@@ -143,11 +141,13 @@ class Search:
 
 def find_events(system: System, series: Series, earlier: Events | None = None) -> Events:
     """Search a series. The `earlier` events say how common each kind is."""
-    doubted = np.zeros(series.y.shape, bool)
     opening = np.flatnonzero((series.y == series.y).any(axis=1))[: 4 * system.n_states + 40]
-    doubted[opening] = suspects(series.y[opening])
+    doubted = np.zeros(series.y.shape, bool)  # until the state is known, the search must take readings on trust
+    doubted[opening[: system.n_states]] = suspects(series.y[opening])[: system.n_states]
+    trusted = replace(series, y=np.where(doubted, np.nan, series.y)) if doubted.any() else series
     search = Search(system, series.timeline.step, None if earlier is None else earlier.prices())
-    return search.events(engine.readings_of(series), doubted)
+    events = search.events(engine.readings_of(trusted))
+    return events._replace(wild=events.wild | doubted)
 
 
 def adjusted(series: Series, events: Events, system: System) -> Series:

@@ -11,7 +11,7 @@ from unnoise.inference.learnt import Fit
 from unnoise.inference.robust.events import Events, adjusted, suspects
 from unnoise.inference.robust.pardons import resolution
 from unnoise.inference.robust.verbs import fit_given, fit_with_events
-from unnoise.inference.selection.seasons import propose_seasons, ringing_period
+from unnoise.inference.selection.seasons import LONGEST, propose_seasons, ringing_period
 from unnoise.models import structural
 from unnoise.models.parameters import Free
 from unnoise.models.structural import Structural
@@ -115,7 +115,9 @@ class _Contest:
         for i, (trial, loss) in enumerate(zip(self.trials, losses.tolist(), strict=True)):
             penalty = self.penalty(trial.model)
             ahead = (trial.loss - penalty) * worth / len(best)
-            self.trials[i] = trial._replace(loss=0.8 * loss + 0.2 * ahead + penalty + (i > 0))
+            overshoots = _states(trial.model, self.whole) > 1  # a plain level stays between its neighbours
+            caution = overshoots * (1 + 2.5 * (1 - worth / len(best)))
+            self.trials[i] = trial._replace(loss=0.8 * loss + 0.2 * ahead + penalty + caution)
 
 
 def _states(model: Structural, series: Series) -> int:
@@ -129,12 +131,9 @@ def _compete(whole: Series, series: Series, robust: bool, purpose: str) -> list[
         structural.constant_velocity(dims),
         structural.local_trend(dims=dims),
     )
-    tidy = (
-        replace(whole, y=np.where(suspects(whole.y), np.nan, whole.y))
-        if len(whole.y) <= FINAL_SAMPLE
-        else _clipped(whole)
-    )
-    seasons = propose_seasons(tidy)
+    recent = whole.y[-LONGEST:, :1]
+    tidy = np.vstack([np.full((len(whole.y) - len(recent), 1), np.nan), np.where(suspects(recent), np.nan, recent)])
+    seasons = propose_seasons(replace(whole, y=tidy))
     while seasons and 2 * (states := _states(sum(seasons, trend), whole)) > count:
         seasons.pop()
     states = _states(sum(seasons, trend), whole) + 1
@@ -182,16 +181,6 @@ def _without_echoes(series: Series) -> Series:
         echoes = repeats[column[taken[repeats]] == column[taken[repeats + 1]]]
         if 2 * len(echoes) >= len(repeats):
             column[taken[echoes + 1]] = np.nan
-    return replace(series, y=y)
-
-
-def _clipped(series: Series) -> Series:
-    """A long series with its largest steps cut down, which is quicker than finding its wild readings."""
-    y = series.y[:, :1].copy()
-    seen = y[:, 0] == y[:, 0]
-    steps = np.diff(y[seen, 0], prepend=y[seen, 0][:1])
-    low, high = np.quantile(steps[:: max(len(steps) // FINAL_SAMPLE, 1)], [0.02, 0.98]) if len(steps) else (0.0, 0.0)
-    y[seen, 0] = np.clip(steps, 2 * low - high, 2 * high - low).cumsum()
     return replace(series, y=y)
 
 

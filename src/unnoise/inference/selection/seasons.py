@@ -10,42 +10,44 @@ from unnoise.series import Series
 from unnoise.timeline import MONTH
 
 MOST_HARMONICS = 12
+LONGEST = 1 << 16  # readings, from the end, in which seasons are sought
 _CALENDAR = (3600.0, 86400.0, 7 * 86400.0, 12 * MONTH)
 _LINE = 5.0  # times the background, from which a harmonic counts
 
 
 class Spectrum:
-    """The power of a column's changes, on an even grid, relative to its smooth background."""
+    """The power of evenly spaced changes, and its ratio to a smooth background. Frequency counts cycles in all."""
 
-    def __init__(self, times: np.ndarray, values: np.ndarray, step: float) -> None:
-        changes = np.diff(
-            np.interp(np.arange(int((times[-1] - times[0]) / step + 1.001)) * step + times[0], times, values)
-        )
-        self.size = len(changes)
-        edge = np.minimum(np.minimum(np.arange(self.size), np.arange(self.size)[::-1]) + 0.5, 0.1 * self.size)
-        tapered = (changes - changes.mean()) * np.sin(np.pi * edge / (0.2 * self.size)) ** 2
-        self.fine = max(min(32, (1 << 19) // self.size), 2)
-        self.length = 1 << (self.fine * self.size - 1).bit_length()
-        self.power = np.abs(np.fft.rfft(tapered, self.length)) ** 2
-        self.cycles = np.arange(len(self.power)) * (self.size / self.length)  # in the whole series
+    def __init__(self, changes: np.ndarray) -> None:
+        self.changes, self.size = changes - changes.mean(), len(changes)
+        self._length = 1 << (max(min(16, (1 << 18) // self.size), 2) * self.size - 1).bit_length()
+        self.power = self._power(self.changes)
+        self.cycles = np.arange(len(self.power)) * (self.size / self._length)
+        rest = self._power(self.without(self.cycles[[self.power.argmax()]]))  # a strong line would lift the background
         centres = np.unique(np.geomspace(1, self.size / 2, 48).round())
         reach = np.maximum(0.3 * centres, 6)
-        bands = zip(
-            *(np.searchsorted(self.cycles, bound) for bound in (np.maximum(centres - reach, 0.5), centres + reach)),
-            strict=True,
-        )
-        medians = [np.median(self.power[low : high : max((high - low) // 2000, 1)]) for low, high in bands]
+        starts, stops = np.searchsorted(self.cycles, [np.maximum(centres - reach, 0.5), centres + reach])
+        medians = [
+            np.median(rest[low : high : 1 + (high - low) // 1000]) for low, high in zip(starts, stops, strict=True)
+        ]
         self.ratio = self.power / (
             np.interp(self.cycles, centres, medians) / np.log(2) + 1e-12 * self.power.max() + 1e-300
         )
 
+    def _power(self, changes: np.ndarray) -> np.ndarray:
+        edge = np.minimum(np.minimum(np.arange(self.size), np.arange(self.size)[::-1]) + 0.5, 0.1 * self.size)
+        return np.abs(np.fft.rfft(changes * np.sin(np.pi * edge / (0.2 * self.size)) ** 2, self._length)) ** 2
+
     def at(self, cycles: np.ndarray) -> np.ndarray:
         return np.interp(cycles, self.cycles, self.ratio, right=0.0)
 
-    def erase(self, cycles: float) -> None:
-        """Remove a season's lines, with the skirts that strong ones have."""
-        distance = np.abs((self.cycles / cycles + 0.5) % 1 - 0.5) * cycles
-        self.ratio[(distance < max(2.5, 0.08 * cycles)) & (self.cycles > 0.5 * cycles)] = 0.0
+    def without(self, cycles: np.ndarray) -> np.ndarray:
+        """The changes less the waves of the given frequencies."""
+        angles = np.outer(np.arange(self.size) * (2 * np.pi / self.size), cycles)
+        waves = np.hstack([np.cos(angles), np.sin(angles)])
+        return np.asarray(
+            self.changes - waves @ np.linalg.lstsq(waves.T @ waves, waves.T @ self.changes, rcond=1e-9)[0]
+        )
 
 
 class _Season(NamedTuple):
@@ -56,10 +58,11 @@ class _Season(NamedTuple):
 def spectrum_of(series: Series) -> Spectrum | None:
     """Of the first column. None where there are too few readings, or they are too sparse for a grid."""
     seen, timeline = series.y[:, 0] == series.y[:, 0], series.timeline
-    times = timeline.offsets[seen]
+    times, values = timeline.offsets[seen][-LONGEST:], series.y[seen, 0][-LONGEST:]
     if len(times) < 12 or not 11 <= (times[-1] - times[0]) / timeline.step <= 4 * len(times):
         return None
-    return Spectrum(times, series.y[seen, 0], timeline.step)
+    grid = times[0] + timeline.step * np.arange(int((times[-1] - times[0]) / timeline.step + 1.001))
+    return Spectrum(np.diff(np.interp(grid, times, values)))
 
 
 def _strongest(spectrum: Spectrum, round_periods: list[float]) -> _Season | None:
@@ -79,11 +82,7 @@ def _strongest(spectrum: Spectrum, round_periods: list[float]) -> _Season | None
 
     divisors = multiples[peak / multiples >= 1.9]  # the peak may be a harmonic of the season
     trials = (peak + np.linspace(-0.3, 0.3, 61)) / divisors[:, None]
-    divisor = (
-        int((support(trials).max(axis=1) - 1.2 * np.log(divisors) - 0.5 * (divisors > 1)).argmax())
-        if len(divisors)
-        else 0
-    )
+    divisor = int((support(trials).max(axis=1) - 0.8 * (divisors - 1)).argmax()) if len(divisors) else 0
     near = trials[divisor] if len(divisors) else np.array([peak])
     strength = spectrum.at(near[:, None] * multiples).sum(axis=1)
     period = size / near[strength.argmax()]
@@ -106,12 +105,11 @@ def propose_seasons(series: Series, most: int = 2) -> list[Structural]:
     step = timeline.step
     calendar = [period / step for period in _CALENDAR] if timeline.dated else []
     while spectrum and len(found) < most and (season := _strongest(spectrum, calendar)):
-        spectrum.erase(spectrum.size / season.period)
+        size = spectrum.size
+        spectrum = Spectrum(spectrum.without(size / season.period * np.arange(1, season.harmonics + 1)))
         for other in found:  # two seasons must not share a harmonic
             ratios = np.arange(1, season.harmonics + 1) * other.period / season.period
-            shared = (np.abs(ratios - ratios.round()) * spectrum.size / other.period < 1) & (
-                ratios.round() <= other.harmonics
-            )
+            shared = (np.abs(ratios - ratios.round()) * size / other.period < 2) & (ratios.round() <= other.harmonics)
             season = season._replace(harmonics=int(np.append(shared, True).argmax()))
         if not season.harmonics:
             break

@@ -1,0 +1,78 @@
+"""Choosing a model from simulated and real readings."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from outside import shared
+
+import unnoise as un
+
+KINDS = {
+    "level": un.local_level(0.3, 1.0),
+    "constant velocity": un.constant_velocity(1, 0.05, 1.0),
+    "level + AR(1)": un.local_level(0.02, 0.3) + un.autoregressive(1, [0.7], 1.0),
+}
+
+
+@pytest.mark.parametrize("title", KINDS)
+def test_the_true_kind_of_model_is_chosen(title):
+    assert un.select_model(un.simulate(KINDS[title], 2000, rng=1).y).model.title == title
+
+
+@pytest.mark.parametrize(("period", "rows"), [(12, 96), (7, 300), (23.7, 1000), (24, 60_000)])
+def test_a_season_is_found_and_forecast(period, rows):
+    t, rng = np.arange(rows + 50), np.random.default_rng(2)
+    truth = 0.01 * t + 2 * np.sin(2 * np.pi * t / period) + 3 * np.cos(4 * np.pi * t / period)
+    fit, ahead = un.forecast_automatically(truth[:rows] + 0.5 * rng.normal(size=rows), 50)
+    assert "season" in fit.model.title
+    assert np.sqrt(np.mean((ahead.signal - truth[rows:]) ** 2)) < 0.35
+
+
+def test_daily_and_weekly_seasons_in_dated_readings():
+    hours = np.arange(24 * 7 * 9)
+    truth = 3 * np.sin(2 * np.pi * hours / 24) + 2 * np.sin(2 * np.pi * hours / 168)
+    y, times = (
+        truth + np.random.default_rng(3).normal(size=len(hours)),
+        pd.date_range("2024", periods=len(hours), freq="h"),
+    )
+    fit, ahead = un.forecast_automatically(y[:-168], 168, times=times[:-168])
+    assert fit.model.title.count("season") == 2
+    assert_array_equal(ahead.times, times[-168:].to_numpy())
+    assert np.abs(ahead.signal - truth[-168:]).max() < 0.6
+
+
+def test_the_choice_does_not_depend_on_units():
+    y, t = un.simulate(KINDS["constant velocity"], 500, rng=4).y, np.arange(500.0)
+    y[100] += 30
+    plain, moved = un.smooth_automatically(y, t)[1], un.smooth_automatically(y * 1e-9 + 1e-3, t * 3600 + 1.7e9)[1]
+    assert_allclose((moved.signal - 1e-3) * 1e9, plain.signal, atol=1e-3)
+    assert_array_equal(moved.outlier, plain.outlier)
+
+
+@pytest.mark.parametrize("title", ["level", "constant velocity"])
+def test_calibration_with_everything_learnt(title):
+    covered = []
+    for seed in range(12):
+        truth, rng = un.simulate(KINDS[title], 600, rng=seed), np.random.default_rng(seed + 99)
+        estimate = un.smooth_automatically(truth.y + (rng.random(600) < 0.02) * rng.normal(0, 50, 600))[1]
+        covered.append((estimate.lower < truth.signal) & (truth.signal < estimate.upper))
+    assert 0.93 < np.mean(covered) < 0.97
+
+
+@pytest.mark.parametrize("rows", [3, 5, 11, 25, 45, 300])
+@pytest.mark.parametrize(
+    "shape", [lambda t: 0 * t + 4.2, lambda t: 0.1 * t, lambda t: 1.0 * (t > len(t) // 2), lambda t: t * t]
+)
+def test_short_and_noiseless_series_come_back(rows, shape):
+    y = shape(np.arange(rows, dtype=float))
+    estimate = un.smooth_automatically(y)[1]
+    assert_allclose(estimate.signal, y, atol=1e-6 if rows > 10 else np.ptp(y) / 2)
+    assert np.isfinite(estimate.signal_sd).all()
+
+
+def test_the_altimeter_log():
+    log = pd.read_csv(shared("data/tracking/rocket_juno3_altimeter.csv"))
+    estimate = un.smooth_automatically(log["altitude"], log["time"])[1]
+    assert_array_equal(estimate.outlier, (log["altitude"] > 3300) | (log["altitude"] < -100))
+    assert 3190 < estimate.signal.max() < 3220
