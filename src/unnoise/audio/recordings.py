@@ -18,7 +18,7 @@ MOST_CHANNELS = 256
 
 @dataclass(frozen=True, eq=False, repr=False)
 class CleanAudio:
-    """`samples` has the shape and type of what came in. `noise_sd` is in its units: a number, or one for each channel."""
+    """`samples` has the shape and type of what came in. `noise_sd`, in its units, has one entry a channel."""
 
     samples: np.ndarray
     rate: float

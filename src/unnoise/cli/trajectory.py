@@ -1,9 +1,11 @@
 """`unnoise trajectory`."""
 
+import re
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, Literal
+from zoneinfo import ZoneInfo
 
 import typer
 
@@ -46,9 +48,13 @@ def _time(text: str, option: str, times: Any, source: Source) -> Any:
 
     from unnoise.io.dates import parse_time
 
-    time = parse_time(text, source.day_first)
+    time: Any = parse_time(text, source.day_first)
+    if times.dtype.kind == "M" and isinstance(time, float) and 1e8 < time < 1e19:  # a Unix stamp, in s, ms, us or ns
+        return np.datetime64(round(time * 1000.0 ** (2 - max(int(np.log10(time) - 8) // 3, 0))), "us")
     if isinstance(time, np.datetime64) != (times.dtype.kind == "M"):
         raise ValueError(f"{option} {text}: give a {'date' if times.dtype.kind == 'M' else 'number'}, as the file has")
+    if isinstance(time, np.datetime64) and source.timezone and not re.search(r":.*(Z|UTC|[+-][\d:]+)\s*$", text):
+        time -= np.timedelta64(ZoneInfo(source.timezone).utcoffset(time.item()) or 0)
     return time
 
 

@@ -75,7 +75,9 @@ def track_moments(
             if given is None:
                 column, windows[k] = _learn_memory(column, timeline.step, gridded)
         if learn_error_scale:
-            windows[k], scales[k] = _learn_scale(column, windows[k], None if given else timeline.step, name)
+            windows[k], scales[k] = _learn_scale(
+                column, windows[k], None if given else timeline.step, name if width > 1 else "the readings"
+            )
             r = r * scales[k, 0] ** 2
         restarts.append(tuple(map(series.given_row, column.restarts)) if gridded else ())
         if gridded:
@@ -133,7 +135,7 @@ def _learn_scale(column: Column, window: float, step: float | None, name: str) -
         window, scale = better, error_scale(column, better) or scale
     if scale is None:
         warnings.warn(
-            f"the readings of {name} cannot tell a scale on the error bars from true scatter, so the error bars "
+            f"{name} cannot tell a scale on the error bars from true scatter, so the error bars "
             "are used as given; that takes many readings whose error bars differ widely",
             stacklevel=3,
         )

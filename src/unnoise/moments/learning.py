@@ -62,12 +62,10 @@ def with_restarts(column: Column, window: float) -> Column:
         return column
     nodes, kept = lattice(*column.node_range()), []
     for before, row, after in zip([0, *onsets], onsets, [*onsets[1:], len(column.y)], strict=False):
-        fresh = column.rows(row, after)
-        first_scored = row + np.flatnonzero(fresh.y == fresh.y)[UNSCORED]
-        carried = column.rows(before, after).score(nodes, window) - column.rows(before, first_scored).score(
-            nodes, window
-        )
-        if fresh.score(nodes, window) > carried + RESTART_EVIDENCE:
+        fresh, whole = column.rows(row, after), column.rows(before, after)
+        earlier = column.rows(before, row + np.flatnonzero(fresh.y == fresh.y)[UNSCORED])
+        split = max(earlier.score(nodes, w) + fresh.score(nodes, w) for w in {window, math.inf})
+        if split > max(whole.score(nodes, w) for w in {window, math.inf}) + RESTART_EVIDENCE:
             kept.append(row)
     return replace(column, restarts=tuple(kept))
 

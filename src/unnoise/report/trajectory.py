@@ -39,7 +39,8 @@ def plot_trajectory(fit: Trajectory, events: Sequence[Event] = ()) -> Any:
         for event in (event for event in events if event.column == k):
             top.plot([event.time] * 2, np.nan_to_num(event.height_interval, posinf=event.height), color=ALERT)
             top.plot(event.time_interval, [event.height] * 2, color=ALERT, scalex=False)
-            top.plot([event.time], [event.height], "o", color=ALERT, markersize=4, label=event.kind, zorder=4)
+            top.plot([event.time], [event.height], "o", color=ALERT, markersize=4, zorder=4)
+            top.annotate(event.kind, (event.time, event.height), (0, -14), textcoords="offset points", ha="center")
         draw_band(middle, t, *_column(velocity, k), label=None)
         draw_readings(bottom, times, residuals[:, k], None)
         bottom.axhline(0, color=ESTIMATE, linewidth=0.8)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 STARTS = 8
+EVENNESS = 1e-6  # of schedules that are equally good, the one that spreads its readings most evenly wins
 GAIN = 1e-10  # a smaller relative gain is rounding
 
 
@@ -24,13 +25,15 @@ class Problem:
 
     def loss(self, counts: np.ndarray) -> float:
         cov = self.cov(counts)
-        return float(np.linalg.slogdet(cov)[1] if self.weight is None else np.log(np.sum(self.weight * cov)))
+        size = np.linalg.slogdet(cov)[1] if self.weight is None else np.log(np.sum(self.weight * cov))
+        return float(size + EVENNESS * np.sum((counts / counts.sum()) ** 2))
 
     def best_addition(self, counts: np.ndarray, batch: int) -> int:
         moved = self.rows @ self.cov(counts)
         gain = np.einsum("ij,ij->i", moved, self.rows)
         if self.weight is not None:
             gain = np.einsum("ij,ij->i", moved @ self.weight, moved) / (1 + batch * gain)
+        gain *= 1 - EVENNESS * counts / (counts.max() + 1)
         return int(np.argmax(gain if self.repeats else np.where(counts > 0, -np.inf, gain)))
 
     def improve(self, counts: np.ndarray, batch: int) -> float:

@@ -77,7 +77,7 @@ def _solved(evidence: Evidence, prior: Prior, basis: Columns, scale: float, dof_
 
 
 def posterior(evidence: Evidence, prior: Prior, basis: Columns, learn_scale: bool, name: str) -> Posterior:
-    """With `learn_scale` the noise level is the one of highest marginal likelihood, and the posterior is Student's t."""
+    """With `learn_scale` the noise level maximises the marginal likelihood, and the posterior is Student's t."""
     size = evidence.sums.shape[1] - 1
     needed = size + 1 if learn_scale else size - len(prior.rows)
     if evidence.count < needed:
