@@ -11,7 +11,6 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import unnoise as un
-from unnoise.inference import fleet
 from unnoise.inference.fleet import FailedSeriesWarning, map_series
 
 LEVEL = un.local_level(0.3, 1.0)
@@ -137,11 +136,11 @@ def test_models_that_depend_on_each_series_spacing():
 
 def test_results_do_not_depend_on_the_threads():
     y = walks(700, 600)
-    one, three = (fleet.smooth(LEVEL, y, threads=threads) for threads in (1, 3))
+    one, three = (un.smooth(LEVEL, y, threads=threads) for threads in (1, 3))
     for name in (*FIELDS, "loglik"):
         assert_array_equal(getattr(one, name), getattr(three, name))
     for shared in (True, False):
-        one, three = (fleet.fit(un.local_level(), y, shared=shared, threads=threads) for threads in (1, 3))
+        one, three = (un.fit(un.local_level(), y, shared=shared, threads=threads) for threads in (1, 3))
         assert_array_equal(one.params["drift_sd"], three.params["drift_sd"])
 
 
@@ -199,7 +198,7 @@ def test_a_row_without_a_series_is_refused():
 def test_fitting_each_series(ragged):
     y = walks(20, 150) * np.logspace(-6, 6, 20)[:, None, None]
     ys = [own[: 150 - 3 * i] for i, own in enumerate(y)] if ragged else y
-    fits = fleet.fit(un.local_level(), ys, shared=False)
+    fits = un.fit(un.local_level(), ys, shared=False)
     smoothed = un.smooth(fits, ys)
     assert fits.converged.all() and len(fits.to_frame()) == 20 and "median" in fits.summary()
     for i in (0, 7, 19):
@@ -216,7 +215,7 @@ def test_fitted_models_are_matched_by_name():
     table = long_table().drop(columns="bar")
     table = pd.concat([table, pd.DataFrame({"id": ["stub"], "t": table["t"].iloc[:1].to_numpy(), "v": [1.0]})])
     with pytest.warns(FailedSeriesWarning, match="'stub': y has too few readings"):
-        fits = fleet.fit(un.local_level(), table, by="id", times="t", shared=False)
+        fits = un.fit(un.local_level(), table, by="id", times="t", shared=False)
     with pytest.warns(FailedSeriesWarning, match="'stub': the fit has no model"):
         found = un.smooth(fits, table.iloc[::-1], by="id", times="t")
     part = table.iloc[::-1].query("id == 'pump 4'")
@@ -245,7 +244,7 @@ def test_forecast(layout):
         alone = un.forecast(LEVEL, part["v"], 5, times=part["t"])
     else:
         y = walks(11, 40)
-        model = LEVEL if layout == "array" else fleet.fit(un.local_level(), y, shared=False)
+        model = LEVEL if layout == "array" else un.fit(un.local_level(), y, shared=False)
         found, alone = un.forecast(model, y, 5), un.forecast(LEVEL if layout == "array" else model[0], y[0], 5)
     for name in ("mean", "signal", "reading_sd", "upper", "times"):
         assert len(getattr(found, name)) == 11

@@ -98,18 +98,22 @@ def each_column(job: Job, stack: bool = False) -> Job:
 
 
 def for_groups(readings: "Readings", job: Job) -> Outcome:
-    """Run a job on each --by group. One that fails is named, and does not stop the others."""
+    """Run a job on each --by group, on all cores. One that fails is named, and does not stop the others."""
     if readings.by is None:
         with progress("Working"):
             return job(readings)
-    outcomes, failed = {}, {}
-    with progress(f"Each {readings.by}", len(readings.group_names)) as advance:
-        for name, group in readings.split():
-            try:
-                outcomes[name] = job(group)
-            except ValueError as error:
-                failed[name] = str(error)
+    from unnoise.inference.fleet.each import attempt
+
+    groups = list(readings.split())
+    with progress(f"Each {readings.by}", len(groups)) as advance:
+
+        def counted(i: int) -> Outcome:
             advance(1)
+            return job(groups[i][1])
+
+        done, problems = attempt(counted, range(len(groups)), None)
+    outcomes = {groups[i][0]: outcome for i, outcome in done.items()}
+    failed = {groups[i][0]: problems[i] for i in sorted(problems)}
     faults = [f"{readings.by} {name} failed and has no rows in the output: {why}" for name, why in failed.items()]
     if not outcomes:
         raise ValueError(f"every group failed; the first: {faults[0]}")
@@ -185,17 +189,22 @@ def run(
     need_times: bool = False,
     position: bool = False,
     save_model: Path | None = None,
+    together: Callable[[list["Readings"]], Job | None] | None = None,
 ) -> None:
-    """The whole of a command that turns a table into a table."""
+    """The whole of a command that turns a table into a table. `together` may give a job for very many groups."""
+    from unnoise.cli import fleet
     from unnoise.io.writing import table_format
 
+    if fleet.is_large(source):
+        request = source.request(every_column, position)
+        return fleet.run_in_parts(command, source, outputs, job, request, together, save_model)
     check_outputs(source, outputs, [save_model])
     table_format(outputs.output)
     readings = source.read(every_column, position)
     if need_times and readings.times is None:
         raise ValueError(f"{command} needs times, and no time column was found; name it with --time")
     announce_compiling()
-    outcome = for_groups(readings, job)
+    outcome = fleet.plan(readings, job, together)(readings)
     if save_model is not None:
         from unnoise import streams
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 if TYPE_CHECKING:
-    from unnoise.io.readings import Readings
+    from unnoise.io.readings import Readings, Request
 
 
 def _option(metavar: str, help: str, *names: str) -> Any:
@@ -55,13 +55,21 @@ class Source:
     encoding: Annotated[
         str | None, _option("NAME", "Encoding, if not UTF-8, UTF-16 or Windows-1252.", "--encoding")
     ] = None
+    scheduler: Annotated[
+        str | None, _option("ADDRESS", "Run a Parquet fleet on the Dask cluster at this address.", "--scheduler")
+    ] = None
+
+    def request(self, every_column: bool = False, position: bool = False) -> "Request":
+        """With no --value, `every_column` takes all numeric columns, and `position` latitude and longitude."""
+        from unnoise.io.readings import Request
+
+        given = {k: value for k, value in vars(self).items() if value is not None and k not in ("file", "scheduler")}
+        return Request(**given, every_column=every_column, position=position)
 
     def read(self, every_column: bool = False, position: bool = False) -> "Readings":
-        """With no --value, `every_column` takes all numeric columns, and `position` latitude and longitude."""
-        from unnoise.io.readings import Request, read_readings
+        from unnoise.io.readings import read_readings
 
-        given = {name: value for name, value in vars(self).items() if value is not None and name != "file"}
-        return read_readings(self.file, Request(**given, every_column=every_column, position=position))
+        return read_readings(self.file, self.request(every_column, position))
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from unnoise.cli import fleet_smooth
 from unnoise.cli.frame import Outcome, each_column, run, side_by_side
 from unnoise.cli.learning import Learning, learnt, plotted
 from unnoise.cli.options import Outputs, Source
@@ -99,4 +100,5 @@ def smooth(source: Source, outputs: Outputs, learning: Learning) -> None:
     v, v_estimate, v_sd, v_lower, v_upper and v_outlier, one row for each row of FILE, in time order.
     """
     job = partial(smooth_readings, learning=learning)
-    run("smooth", source, outputs, job, position=True, save_model=learning.save_model)
+    together = partial(fleet_smooth.choose, learning=learning)
+    run("smooth", source, outputs, job, position=True, save_model=learning.save_model, together=together)

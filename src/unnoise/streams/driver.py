@@ -2,12 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import fields
 from importlib import import_module
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from unnoise.results import Estimate
+from unnoise.series import prepare
 from unnoise.streams.rows import Row
 from unnoise.streams.update import Update
 
@@ -15,7 +17,7 @@ State = Sequence[np.ndarray]
 
 _DRIVERS = {
     "linear": ("linear", "LinearDriver"),
-    "robust": ("linear", "RobustDriver"),
+    "robust": ("robust", "RobustDriver"),
     "switching": ("switching", "SwitchingDriver"),
     "nonlinear": ("nonlinear", "NonlinearDriver"),
     "dual": ("nonlinear", "DualDriver"),
@@ -33,6 +35,13 @@ class Setup(NamedTuple):
     sample: np.ndarray | None
 
 
+class Entry(NamedTuple):
+    """A row, or None at the start, and the state after it."""
+
+    row: Row | None
+    state: State
+
+
 class Driver(ABC):
     """Runs one model. It is made from the setup and the first row, and `state` is all that it carries."""
 
@@ -46,7 +55,7 @@ class Driver(ABC):
         """Take in a row. After an error the caller restores `state`."""
 
     @abstractmethod
-    def smooth(self, rows: list[Row], states: list[State]) -> Estimate:
+    def smooth(self, before: Entry, rows: list[Row], states: list[State]) -> Estimate:
         """Smooth the newest rows, given the state after each."""
 
     def restore(self, state: State) -> None:
@@ -67,3 +76,13 @@ def driver_for(setup: Setup, first: Row) -> Driver:
         family = "linear"
     module, name = _DRIVERS[family]
     return getattr(import_module(f"unnoise.streams.{module}"), name)(setup, first)  # type: ignore[no-any-return]
+
+
+def rows_of(estimate: Estimate, kept: list[int]) -> Estimate:
+    """Leave out the rows that stood for steps without a reading."""
+    if len(kept) == len(estimate.mean):
+        return estimate
+    parts = {field.name: getattr(estimate, field.name) for field in fields(estimate)}
+    parts = {name: value[kept] if isinstance(value, np.ndarray) else value for name, value in parts.items()}
+    series = prepare(estimate.series.labels.shaped(estimate.series.y)[kept], estimate.times[kept])
+    return type(estimate)(**parts | {"series": series})

@@ -1,4 +1,4 @@
-"""Streams under linear models: exact, or with `Robust()`."""
+"""Streams under linear models, which are exact."""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,20 +9,21 @@ import numpy as np
 from unnoise._kernels import online
 from unnoise._kernels.buffers import new_space
 from unnoise.inference import engine
+from unnoise.models import start
 from unnoise.models.base import LinearModel
 from unnoise.models.system import Readings, System, read_only
 from unnoise.results import Estimate
-from unnoise.streams.driver import Driver, Setup, State
+from unnoise.streams.driver import Driver, Entry, Setup, State
 from unnoise.streams.pieces import Pieces
 from unnoise.streams.rows import Row
 from unnoise.streams.update import Form, Update
 
-_FAILURES = {
+FAILURES = {
     online.TOO_LARGE: "y is too large; give finite values, or NaN for missing",
-    online.RULED_OUT: "the model rules this reading out: it has no noise there; give it some (noise_sd, observation_cov)",
+    online.RULED_OUT: "the model rules this reading out; give it some measurement noise (noise_sd, observation_cov)",
     online.OVERFLOW: "the state overflows: transition makes it grow without bound while no sensor sees it",
 }
-_UNUSED, _NO_TIMES = read_only(None), read_only(None, 1)
+UNUSED, NO_TIMES = read_only(None), read_only(None, 1)
 
 
 def _compiled(kernel: Any, *example: Any) -> Callable[..., Any]:
@@ -30,7 +31,7 @@ def _compiled(kernel: Any, *example: Any) -> Callable[..., Any]:
     return kernel.compile(tuple(map(numba.typeof, example)))  # type: ignore[no-any-return]
 
 
-class _Linear(Driver):
+class RowSystems(Driver):
     """Finds the arrays of the model for each row."""
 
     def __init__(self, setup: Setup, first: Row) -> None:
@@ -41,7 +42,7 @@ class _Linear(Driver):
         self.assumes_step = first.step is None and Pieces(setup.model, False).awaits_step
         first = first._replace(gap=self.grids[0] if self.grids else first.gap)
         self._gap, self._varies = first.gap, pieces.by_row or first.inputs is not None
-        self.system = self._system_between([first])
+        self.system = self.first_system = self._system_between([first])
         model, series = pieces.cut([first._replace(flat=False)])
         self.state_names = model.state_names(series)
         self.continuous = int(self.system.blocks[:, 2].sum()) == self.system.n_states
@@ -50,7 +51,7 @@ class _Linear(Driver):
         model, series = self.pieces.cut(rows)
         system = model.system(series)
         stacks = [stack[:, :1] for stack in system[:3]] + [stack[:, -1:] for stack in system[3:9]]
-        return System._make([*map(np.ascontiguousarray, stacks), system.blocks, system.rates])
+        return System._make([*map(np.ascontiguousarray, stacks), *system[9:]])
 
     def move_to(self, before: Row | None, row: Row) -> bool:
         """Make `system` the step to `row` and the sensors there. Says whether it changed."""
@@ -61,7 +62,7 @@ class _Linear(Driver):
         return True
 
 
-class LinearDriver(_Linear):
+class LinearDriver(RowSystems):
     def __init__(self, setup: Setup, first: Row) -> None:
         super().__init__(setup, first)
         n, m = self.system.n_states, self.system.n_sensors
@@ -86,14 +87,24 @@ class LinearDriver(_Linear):
         self._retime(self.memory, n, m, self.system.blocks[:0], self.system.rates, 0.0)
         self.memory[at.d : at.U] = self.memory[at.noise_d : at.H]
         self.memory[at.U : at.Ft] = self.memory[at.noise_U : at.noise_d]
+        self.memory[online.LOGLIK] = engine.loglik_of(
+            start.as_if_diffuse(np.zeros((1, 3)), self.system, np.zeros(1, int))[0]
+        )
         self._load()
+
+    def still_wide(self) -> bool:
+        """Whether some state has yet to leave the wide variance that stands for its diffuse start."""
+        if not self.first_system.wide.size:
+            return False
+        variances = self.memory[self.at.cov : self.at.signal : self.system.n_states + 1]
+        return bool(np.any(variances > start.unknown_above(self.first_system)[0]))
 
     def _load(self) -> None:
         at, system = self.at, self.system
-        for start, stack in zip(
+        for place, stack in zip(
             (at.Ft, at.offset, at.Q, at.H, at.sensor_offset, at.variance, at.R), system, strict=False
         ):
-            self.memory[start : start + stack.size] = stack.ravel()
+            self.memory[place : place + stack.size] = stack.ravel()
         self.memory[online.CORRELATED], self.gap = system.observation_cov.size > 0, np.nan
         self._timing = (*self._timing[:3], system.blocks, system.rates)
 
@@ -115,12 +126,16 @@ class LinearDriver(_Linear):
         failure = self.take(self.memory, *self.sizes, row.y[0])
         bars[:] = 0.0
         if failure:
-            raise ValueError(_FAILURES[failure])
+            raise ValueError(FAILURES[failure])
+        if self.still_wide():
+            at, n = self.at, self.system.n_states
+            cov = self.memory[at.cov : at.signal].reshape(1, n, n)
+            start.mark_unknown(self.first_system, cov, self.memory[None, at.signal_sd : at.d])
         update = Update()
         update._data, update._form, update._time = self.report.tobytes(), self.forms[row.flat], row.stamp
         return update
 
-    def smooth(self, rows: list[Row], states: list[State]) -> Estimate:
+    def smooth(self, before: Entry, rows: list[Row], states: list[State]) -> Estimate:
         """The batch smoother, from a made-up row before the first: its state is z, which U' turns into the belief."""
         at, n = self.at, self.system.n_states
         kept = np.array([state[0] for state in (states[0], *states)])
@@ -135,43 +150,12 @@ class LinearDriver(_Linear):
         ]
         R = kept[:, at.R :] * kept[:, [online.CORRELATED]]
         stacks += [R if R.any() else R[:1, :0], np.zeros((1, n)), np.diag(kept[0, at.d : at.U]).reshape(1, -1)]
-        system = System._make([*(stack[None].copy() for stack in stacks), self.system.blocks[:0], self.system.rates])
+        system = System._make([*(stack[None].copy() for stack in stacks), self.system.blocks[:0], *self.system[10:]])
         series = self.pieces.series(rows)
         y = np.vstack([np.full((2, series.y.shape[1]), np.nan), series.y[1:]])
         bars = None if series.error_var is None else np.vstack([series.error_var[:1], series.error_var])
-        out = engine.run_smoother(system, Readings(read_only(y), _NO_TIMES, 1.0, read_only(bars), _UNUSED, _UNUSED))[0]
+        out = engine.run_smoother(system, Readings(read_only(y), NO_TIMES, 1.0, read_only(bars), UNUSED, UNUSED))[0]
         mean, cov, signal, sd = (values[1:-1] for values in out)
+        start.mark_unknown(self.first_system, cov, sd)
         shaped, loglik = series.labels.shaped, float(kept[-1, online.LOGLIK])
         return Estimate(mean, cov, loglik, shaped(signal), shaped(sd), self.state_names, series=series)
-
-
-class RobustDriver(_Linear):
-    def __init__(self, setup: Setup, first: Row) -> None:
-        from unnoise.inference.robust.events import Search
-
-        if setup.method.adapt:
-            raise ValueError("Robust(adapt=True) looks ahead, so it cannot follow a stream; use Robust()")
-        super().__init__(setup, first)
-        self._search, self._step = Search(self.system, first.step or 1.0), first.step or 1.0
-        self.state = self._search.stories
-
-    def advance(self, before: Row | None, row: Row) -> Update:
-        from unnoise.inference.robust.events import jump_shapes
-
-        if self.move_to(before, row) or (row.step or 1.0) != self._step:
-            self._search.system, self._step = self.system, row.step or 1.0
-            self._search.shapes = jump_shapes(self.system, self._step)
-        bars = _UNUSED if row.error_var is None else read_only(row.error_var[None])
-        out, wild, jump = self._search.filter(
-            Readings(read_only(row.y[None]), _NO_TIMES, row.gap, bars, _UNUSED, _UNUSED)
-        )
-        if not np.isfinite(out.mean[0]).all():
-            raise ValueError(_FAILURES[online.OVERFLOW])
-        one = (0, 0) if row.flat else 0
-        fields = {"mean": out.mean[0], "cov": out.cov[0], "signal": out.signal[one], "signal_sd": out.signal_sd[one]}
-        return Update.of(
-            fields | {"outlier": (wild & (row.y == row.y))[one], "jump": jump[0]}, row.stamp, self.state_names
-        )
-
-    def smooth(self, rows: list[Row], states: list[State]) -> Estimate:
-        raise ValueError("a stream with Robust() does not smooth; smooth the readings with smooth(method=Robust())")

@@ -12,7 +12,7 @@ from unnoise.inference.nonlinear.verbs import general
 from unnoise.models.nonlinear import Nonlinear
 from unnoise.results import Estimate
 from unnoise.series import Series, prepare
-from unnoise.streams.driver import Driver, Setup, State
+from unnoise.streams.driver import Driver, Entry, Setup, State
 from unnoise.streams.pieces import Pieces
 from unnoise.streams.rows import Row
 from unnoise.streams.update import Update
@@ -66,7 +66,7 @@ class NonlinearDriver(Driver):
         memory[0] = 0.0
         return self._runner, running.State(args, memory)
 
-    def smooth(self, rows: list[Row], states: list[State]) -> Estimate:
+    def smooth(self, before: Entry, rows: list[Row], states: list[State]) -> Estimate:
         runner, start = self._smoother(states[0])
         track = runner.smooth(start, self._rows([rows[0]._replace(y=rows[0].y * np.nan), *rows[1:]]))
         series = _series(rows)
@@ -92,7 +92,7 @@ class DualDriver(NonlinearDriver):
         covariances = (np.ravel(getattr(self.model.noise, name)) for name in ("process_cov", "observation_cov"))
         unguessed = any(getattr(entry, "start", 1.0) is None for cov in covariances for entry in cov)
         if setup.sample is None and (
-            unguessed or getattr(setup.model, "scale", 1.0) is None and "weights" in setup.model.free
+            unguessed or (getattr(setup.model, "scale", 1.0) is None and "weights" in setup.model.free)
         ):
             raise ValueError(
                 "the first guesses for what is to be learnt come from readings; "

@@ -4,7 +4,8 @@ import math
 from collections import deque
 from collections.abc import Mapping
 from dataclasses import fields
-from typing import Any, NamedTuple
+from itertools import islice
+from typing import Any
 
 import numpy as np
 
@@ -12,9 +13,9 @@ from unnoise._kernels.online import ROWS
 from unnoise.inference.verbs import as_model
 from unnoise.models.parameters import checked_count
 from unnoise.results import Estimate
-from unnoise.series import as_table, prepare
+from unnoise.series import as_table
 from unnoise.streams import files
-from unnoise.streams.driver import Driver, Setup, State, driver_for
+from unnoise.streams.driver import Driver, Entry, Setup, State, driver_for, rows_of
 from unnoise.streams.encoding import decode, encode
 from unnoise.streams.linear import LinearDriver
 from unnoise.streams.rows import (
@@ -25,6 +26,7 @@ from unnoise.streams.rows import (
     pack_row,
     placed,
     require_alike,
+    skipped_rows,
     unpack_row,
 )
 from unnoise.streams.update import Update
@@ -33,13 +35,6 @@ MAX_LAG = 100_000
 _NUMBERS = frozenset({float, int, np.float64, np.int64})
 _ARRAY, _FLOAT = np.ndarray, np.dtype(np.float64)
 _new = object.__new__
-
-
-class _Entry(NamedTuple):
-    """A row, or None at the start, and the state after it."""
-
-    row: Row | None
-    state: State
 
 
 class OnlineFilter:
@@ -71,7 +66,7 @@ class OnlineFilter:
         sample = None if sample is None else as_table(sample, "sample")[0].copy()
         self._setup = Setup(model, method, lag, checked_step(step), bool(irregular), sample)
         self._driver: Driver | None = None
-        self._window: deque[_Entry] = deque(maxlen=lag + 1)
+        self._window: deque[Entry] = deque(maxlen=lag + 2)
         self._count = 0
         # Where a row needs no checks but the kernel's, `update` goes straight to it and leaves `_window` behind.
         self._quick: Any = None
@@ -135,9 +130,9 @@ class OnlineFilter:
                 self._count += more
                 self._window.append(self._entry(row._replace(number=row.number + more, stamp=stamp, y=row.y * np.nan)))
 
-    def _entry(self, row: Row | None) -> _Entry:
+    def _entry(self, row: Row | None) -> Entry:
         assert self._driver is not None
-        return _Entry(row, [array.copy() for array in self._driver.state])
+        return Entry(row, [array.copy() for array in self._driver.state])
 
     def _update_with_care(self, y: Any, time: Any, error_sd: Any, inputs: Any) -> Update:
         self._catch_up()
@@ -172,7 +167,7 @@ class OnlineFilter:
     def _rows_after(self, row: Row) -> list[Row]:
         """The rows that a late reading must go before."""
         later: list[Row] = []
-        for entry in reversed(self._window):
+        for entry in islice(reversed(self._window), self._setup.lag + 1):
             if entry.row is None or row.stamp is None or entry.row.stamp <= row.stamp:
                 return later[::-1]
             later.append(entry.row)
@@ -206,11 +201,10 @@ class OnlineFilter:
                     f"between all rows; give times from 1 to {MAX_SKIPPED} whole steps apart (step= sets the step, "
                     "which is otherwise the first gap), or use a model in continuous time, such as local_trend()"
                 )
-            for _ in range(round(steps) - 1):
-                blank = before._replace(y=row.y * np.nan, number=before.number + 1, gap=row.step or 1.0, step=row.step)
+            row = row._replace(number=before.number + round(steps), gap=row.step or 1.0, skipped=round(steps) - 1)
+            for blank in skipped_rows(before, row):
                 driver.advance(before, blank)
                 before = blank
-            row = row._replace(number=before.number + 1, gap=row.step or 1.0, skipped=round(steps) - 1)
         return row, driver.advance(before, row)
 
     def _resume(self) -> None:
@@ -218,7 +212,7 @@ class OnlineFilter:
         driver, row = self._driver, self._window[-1].row
         assert row is not None
         self._stamp, self._quick = row.stamp, None
-        plain = isinstance(driver, LinearDriver) and driver.constant and not self._setup.lag
+        plain = isinstance(driver, LinearDriver) and driver.constant and not self._setup.lag and not driver.still_wide()
         if plain and not isinstance(row.stamp, np.datetime64) and (row.stamp is None or row.step):
             assert isinstance(driver, LinearDriver)
             if driver.gap == row.gap:
@@ -228,17 +222,18 @@ class OnlineFilter:
     def smoothed(self) -> Estimate:
         """The last `lag` + 1 rows given all readings so far, oldest first: row 0 is the fixed-lag estimate."""
         self._catch_up()
-        entries = [entry for entry in self._window if entry.row is not None]
-        if not entries or self._driver is None:
+        if not self._count or self._driver is None:
             raise ValueError("the filter has seen no reading yet; call update first")
-        rows, states, kept = [], [], []
+        before, *entries = self._window
+        rows: list[Row] = []
+        states: list[State] = []
+        kept = []
         for row, state in entries:
             assert row is not None
-            blanks = range(row.number - row.skipped, row.number) if rows else ()
-            rows += [rows[-1]._replace(y=row.y * np.nan, number=number, gap=row.gap) for number in blanks] + [row]
-            states += [state] * (len(blanks) + 1)
+            rows += [*(skipped_rows(rows[-1], row) if rows else ()), row]
+            states += [state] * (len(rows) - len(states))
             kept.append(len(rows) - 1)
-        return _rows_of(self._driver.smooth(rows, states), kept)
+        return rows_of(self._driver.smooth(before, rows, states), kept)
 
     def content(self) -> dict[str, Any]:
         """What `save` writes, as JSON values."""
@@ -254,11 +249,11 @@ class OnlineFilter:
     def from_content(cls, content: dict[str, Any], functions: Mapping[str, Any]) -> "OnlineFilter":
         live = cls(**{name: decode(content[name], functions) for name in Setup._fields})
         live._count = checked_count(content["count"], "count", 0)
-        if len(content["window"]) != min(live._count + 1, live._setup.lag + 1) * (live._count > 0):
+        if len(content["window"]) != min(live._count + 1, live._setup.lag + 2) * (live._count > 0):
             raise ValueError("its window does not fit its lag")
         for entry in content["window"]:
             row = None if entry["row"] is None and not live._window else unpack_row(entry["row"])
-            live._window.append(_Entry(row, list(map(files.unpack_array, entry["state"]))))
+            live._window.append(Entry(row, list(map(files.unpack_array, entry["state"]))))
         if live._window:
             newest = live._window[-1].row
             live._driver = driver_for(live._setup, placed(newest, None, live._setup.step))  # type: ignore[arg-type]
@@ -297,14 +292,3 @@ class OnlineFilter:
 
 def _field_names(value: Any) -> list[str]:
     return [field.name for field in fields(value)]
-
-
-def _rows_of(estimate: Estimate, kept: list[int]) -> Estimate:
-    """Leave out the rows that stood for steps without a reading."""
-    if len(kept) == len(estimate.mean):
-        return estimate
-    parts = {name: getattr(estimate, name) for name in _field_names(estimate)}
-    series = prepare(estimate.series.labels.shaped(estimate.series.y)[kept], estimate.times[kept])
-    return type(estimate)(
-        **{k: v[kept] if isinstance(v, np.ndarray) else v for k, v in parts.items()} | {"series": series}
-    )

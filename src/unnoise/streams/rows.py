@@ -123,3 +123,9 @@ def unpack_row(packed: dict[str, Any]) -> Row:
     error_var = None if bars is None else np.broadcast_to(saved.error_var, row.y.shape).astype(np.float64)
     timing = (number, float(saved.gap), checked_step(saved.step), skipped, bool(saved.monthly))
     return Row(row.y, row.flat, unpack_stamp(saved.stamp), error_var, row.inputs, *timing)
+
+
+def skipped_rows(before: Row, row: Row) -> list[Row]:
+    """Blank rows for the steps without a reading between two rows."""
+    blank = before._replace(y=row.y * np.nan, gap=row.gap, step=row.step, skipped=0)
+    return [blank._replace(number=number) for number in range(row.number - row.skipped, row.number)]

@@ -8,9 +8,9 @@ from unnoise._kernels.particles import MODE
 from unnoise.inference import switching
 from unnoise.inference.switching.verbs import as_switching
 from unnoise.results import Estimate
-from unnoise.streams.driver import Driver, Setup, State
+from unnoise.streams.driver import Driver, Entry, Setup, State, rows_of
 from unnoise.streams.pieces import Pieces
-from unnoise.streams.rows import Row
+from unnoise.streams.rows import Row, skipped_rows
 from unnoise.streams.update import Update
 
 _FIELDS = ("mean", "cov", "signal", "signal_sd", "mode_probability", "recent_change", "noise_var")
@@ -36,8 +36,10 @@ class SwitchingDriver(Driver):
         copies = (array.copy() for array in state)
         return [type(own)(*(next(copies) for _ in own)) for own in self._particles]
 
-    def smooth(self, rows: list[Row], states: list[State]) -> Estimate:
-        return switching.look_back(*self._pieces.cut(rows), self._method, self._grouped(states[0]))
+    def smooth(self, before: Entry, rows: list[Row], states: list[State]) -> Estimate:
+        lead = [] if before.row is None else [before.row, *skipped_rows(before.row, rows[0])]
+        found = switching.advance(*self._pieces.cut(lead + rows), self._method, self._grouped(before.state), True)
+        return rows_of(found, list(range(len(found.mean)))[-len(rows) :])
 
     def check(self, state: State) -> None:
         super().check(state)

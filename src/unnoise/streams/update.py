@@ -21,8 +21,9 @@ class Form(NamedTuple):
 class Update:
     """One row of an Estimate. `signal` and `signal_sd` are numbers if the reading was one.
 
-    With `Robust()` it also has `outlier` and `jump`; for a switching model `mode_probability`, `recent_change`
-    and `noise_var`; with `Dual()` or `Joint()` the dict `params`. Fields are unpacked only when they are read.
+    With `Robust()` it also has `outlier`, `jump` and `change`, which is true at the row that confirms a jump; for a
+    switching model `mode_probability`, `recent_change` and `noise_var`; with `Dual()` or `Joint()` the dict `params`.
+    Fields are unpacked only when they are read.
     """
 
     __slots__ = ("_data", "_form", "_time")
@@ -97,7 +98,7 @@ class Update:
         value = self._field(name)
         if name == "params":
             return dict(zip(self._form.param_names, value.tolist(), strict=True))
-        return value > 0 if name in ("outlier", "jump") else value
+        return value > 0 if name in ("outlier", "jump", "change") else value
 
     def to_frame(self) -> Any:
         """One row: each state and its sd."""

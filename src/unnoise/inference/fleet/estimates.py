@@ -1,4 +1,4 @@
-"""The estimates of a fleet that ran in one pass, kept in whole arrays."""
+"""Filtering, smoothing and scoring a fleet. Series that ran side by side keep their estimates in whole arrays."""
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -7,8 +7,13 @@ from typing import Any
 import numpy as np
 
 from unnoise._kernels.history import Estimates
+from unnoise.inference import engine
+from unnoise.inference.fleet.call import Call
+from unnoise.inference.fleet.each import one_by_one
 from unnoise.inference.fleet.packed import Packed, series_at
-from unnoise.inference.fleet.results import FleetResult
+from unnoise.inference.fleet.passes import jobs_of, run_fleet
+from unnoise.inference.fleet.results import FleetResult, report
+from unnoise.models.system import System
 from unnoise.results import Estimate
 from unnoise.series import Labels, Series
 from unnoise.timeline import Timeline
@@ -49,7 +54,7 @@ class FleetEstimate(FleetResult):
         return Labels(library=members.library, index=index).frame(columns | self._all_rows.columns())
 
 
-def as_fleet_estimate(
+def _as_result(
     packed: Packed, out: Estimates, loglik: np.ndarray, state_names: tuple[str, ...], failures: dict[Any, str]
 ) -> FleetEstimate:
     """`out` is in the caller's order, with no spare row. Its `cov` and `signal_sd` may be those of just one series."""
@@ -70,3 +75,66 @@ def as_fleet_estimate(
     fields = {name: a if members.layout == "array" else members.arranged(a) for name, a in out._asdict().items()}
     gathered = fields | {"loglik": loglik, "state_names": state_names}
     return FleetEstimate(members, failures, estimate_at, gathered, packed=packed, arrays=out)
+
+
+def logliks(call: Call) -> tuple[np.ndarray, dict[Any, str]]:
+    """Each series' log-likelihood, and the failures."""
+    if (batch := call.batch()) is None:
+        call.processor.require_fallback()
+    loglik = np.full(len(call.members), np.nan) if batch is None else run_fleet("loglik", *batch[:2], call.processor)[1]
+    singles, problems = call.attempt(call.alone, np.flatnonzero(np.isnan(loglik)).tolist())
+    loglik[list(singles)] = list(singles.values())
+    return loglik, report(call.members, problems)
+
+
+def estimate(call: Call) -> Any:
+    members = call.members
+    if (batch := call.batch()) is None:
+        call.processor.require_fallback()
+        return one_by_one(call.alone, members, call.processor.threads)
+    packed, system, state_names = batch
+    if call.resident:
+        return _resident_estimate(call, *batch)
+    out, loglik = run_fleet(call.verb, packed, system, call.processor)
+    singles, problems = call.attempt(call.alone, np.flatnonzero(np.isnan(loglik)).tolist())
+    if any(single.mean.shape[1] != system.n_states for single in singles.values()):
+        return one_by_one(call.alone, members, call.processor.threads)
+    out = Estimates(*(array[:-1] for array in out))
+    if len(out.cov) < len(out.mean) and (singles or problems or members.layout != "array"):
+        cov, sd = (np.concatenate([array] * len(members)) for array in (out.cov, out.signal_sd))
+        out = out._replace(cov=cov, signal_sd=sd)
+    out = Estimates(*(packed.restored(a) if len(a) == len(out.mean) else packed.longest.restored(a) for a in out))
+    for name, array in out._asdict().items():
+        for i in problems:
+            array[members.rows(i)] = np.nan
+        for i, single in singles.items():
+            array[members.rows(i)], loglik[i] = getattr(single, name).reshape(-1, *array.shape[1:]), single.loglik
+    return _as_result(packed, out, loglik, state_names, report(members, problems))
+
+
+def _resident_estimate(call: Call, packed: Packed, system: System, state_names: tuple[str, ...]) -> Any:
+    from unnoise.inference.fleet.cuda import ResidentEstimate
+
+    gpu: Any = call.processor
+    count, which = len(call.members), packed.ordinary
+    out, loglik = gpu.new_estimates(int(packed.starts[-1]), system.n_states, system.n_sensors), np.full(count, np.nan)
+    jobs = jobs_of(packed.starts, which, which if len(system.rates) > 1 else 0)
+    loglik[which] = engine.loglik_of(gpu.run(call.verb, system, packed.readings, jobs, out))
+    failed = np.flatnonzero(~np.isfinite(loglik)).tolist()
+    loglik[failed] = np.nan
+    problems = dict.fromkeys(failed, "its estimate is not finite") | call.attempt(call.alone, failed)[1]
+    mean, cov, signal, sd = (array.reshape(count, len(array) // count, *array.shape[1:]) for array in out)
+    return ResidentEstimate(mean, cov, signal, sd, loglik, state_names, report(call.members, problems))
+
+
+def worst_surprises(call: Call) -> np.ndarray:
+    """For each series, its largest innovation in standard deviations; inf where that could not be found."""
+    worst = np.full(len(call.members), np.inf)
+    if (batch := call.batch()) is not None and len(which := batch[0].ordinary):
+        packed, system, _ = batch
+        jobs = jobs_of(packed.starts, which, which if len(system.rates) > 1 else 0)
+        jobs[:, 3] = np.cumsum(jobs[:, 2]) - jobs[:, 2]
+        error, variance = engine.innovations(system, packed.readings, jobs)
+        squares = np.fmax.reduce(error * error / np.maximum(variance, 1e-200), axis=1, initial=0.0)
+        worst[which] = np.sqrt(np.maximum.reduceat(squares, jobs[:, 3]))
+    return worst

@@ -1,4 +1,4 @@
-"""Maximum likelihood over a fleet: one set of values for all series, or one for each."""
+"""Scoring trial models on a fleet, and maximum likelihood for each of its series."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -6,50 +6,55 @@ from typing import Any
 
 import numpy as np
 
-from unnoise._kernels import fleet
 from unnoise.inference import engine, fitting
+from unnoise.inference.fleet.call import Call
 from unnoise.inference.fleet.fitted import FleetFit, FleetModel
 from unnoise.inference.fleet.members import Members
-from unnoise.inference.fleet.packed import Packed, batches, series_at
+from unnoise.inference.fleet.packed import Packed, series_at
 from unnoise.inference.fleet.passes import Processor, jobs_of
 from unnoise.inference.fleet.results import report
 from unnoise.inference.fleet.threads import run_tasks
 from unnoise.inference.learnt import Fit, as_fit
-from unnoise.inference.optimiser import Coordinates, Optimum, maximise
+from unnoise.inference.optimiser import Coordinates, Optimum
 from unnoise.models.base import LinearModel, Model
 from unnoise.models.structural import Structural
-from unnoise.models.system import read_only
 from unnoise.series import Series
 
 _NUMBERS = 1 << 22  # the most that the trial models, or the jobs, of one kernel call may hold
-_RESIDUAL_ROWS = 1_000_000  # a pooled fit is diagnosed on its first series, up to about this many rows
 
 
 class Scoring:
     """A packed fleet made ready to score trial models on."""
 
     def __init__(self, model: LinearModel, packed: Packed, stand_in: Series, processor: Processor) -> None:
-        self.model, self.packed, self.stand_in = model, packed, stand_in
-        y = packed.readings.y
-        centred, self.changes = np.empty_like(y), np.empty((len(packed.members), y.shape[1]))
-        fleet.size_up(y, packed.starts, centred, self.changes)
-        readings = packed.readings._replace(y=read_only(centred)) if model.shifts_freely else packed.readings
-        self.readings = processor.place(readings)
+        self.model, self.packed, self.stand_in, self.processor = model, packed, stand_in, processor
+        self.readings, self.changes = processor.size_up(packed, model.shifts_freely)
         guess = np.array([[unknown.start for unknown in model.unknowns(packed.longest)]])
         self.most_models = max(_NUMBERS // sum(array.size for array in model.system(stand_in, guess)) // 8, 1) * 8
 
-    def each(self, processor: Processor, values: np.ndarray, which: np.ndarray) -> np.ndarray:
+    @classmethod
+    def of(cls, call: Call, shared: bool) -> "Scoring | None":
+        """None if the series cannot be fitted side by side."""
+        model = call.model
+        if not 0 < len(model.free) <= fitting.MAX_UNKNOWNS or (packed := call.pack()) is None:
+            return None
+        settled = model.settled(packed.longest)
+        stand_in = packed.stand_in(settled if shared else model)
+        return None if stand_in is None else cls(settled, packed, stand_in, call.processor)
+
+    def each(self, values: np.ndarray, which: np.ndarray) -> np.ndarray:
         """The kernels' sums (series, trials, 3) for values (series, trials, unknowns)."""
         flat, owners, sums = values.reshape(-1, values.shape[2]), which.repeat(values.shape[1]), []
+        processor = self.processor.within_task()
         for start in range(0, len(flat), self.most_models):
             own = slice(start, start + self.most_models)
             jobs = jobs_of(self.packed.starts, owners[own], np.arange(len(flat[own])))
             sums.append(processor.run("loglik", self.model.system(self.stand_in, flat[own]), self.readings, jobs, None))
         return np.concatenate(sums).reshape(*values.shape[:2], 3)
 
-    def pooled(self, processor: Processor, values: np.ndarray, which: np.ndarray) -> np.ndarray:
-        """The kernels' sums (trials, 3) over the series `which`, for values (trials, unknowns)."""
-        sums = np.zeros((len(values), 3))
+    def pooled(self, values: np.ndarray) -> np.ndarray:
+        """The kernels' sums (trials, 3) over the ordinary series, for values (trials, unknowns)."""
+        sums, which, processor = np.zeros((len(values), 3)), self.packed.ordinary, self.processor
         for start in range(0, len(values), self.most_models):
             system = self.model.system(self.stand_in, values[start : start + self.most_models])
             trials = len(system.rates)
@@ -84,19 +89,26 @@ class Scoring:
         return Coordinates([unknown.kind for unknown in first], found[:, 0], found[:, 1])
 
 
-def _residuals(model: LinearModel, series: Series) -> np.ndarray:
-    return fitting.standardised(model, series, engine.readings_of(fitting.centred(model, series)))
+def residuals_of(model: LinearModel, pool: list[Series]) -> np.ndarray:
+    return np.vstack(
+        [fitting.standardised(model, one, engine.readings_of(fitting.centred(model, one))) for one in pool]
+    )
 
 
-def fit_each(scoring: Scoring, processor: Processor, alone: Callable[[int], Fit], attempt: Any) -> FleetFit:
-    """Fit batches of series side by side. A series that gives no sound maximum there is left to `alone`."""
-    model, members, which = scoring.model, scoring.packed.members, scoring.packed.ordinary
+def fit_each(call: Call) -> FleetFit:
+    """Fit batches of series side by side. A series that gives no sound maximum there is fitted alone."""
+    members, processor = call.members, call.processor
+    if (scoring := Scoring.of(call, shared=False)) is None:
+        processor.require_fallback()
+        fits, problems = call.attempt(call.alone, range(len(members)))
+        return _as_fleet_fit(call.model, members, problems, fits.__getitem__, {})
+    model, which = scoring.model, scoring.packed.ordinary
     count, p = len(members), len(model.free)
     tasks = processor.fitting_batches(members.lengths[which], p)
 
     def climb(own: slice) -> tuple[Coordinates, Optimum, np.ndarray]:
         def scorer(values: np.ndarray, problems: np.ndarray) -> np.ndarray:
-            return scoring.each(processor.within_task(), values, which[own][problems])
+            return scoring.each(values, which[own][problems])
 
         coordinates = scoring.coordinates(which[own])
         return coordinates, *fitting.find_maximum(scorer, coordinates)
@@ -109,23 +121,25 @@ def fit_each(scoring: Scoring, processor: Processor, alone: Callable[[int], Fit]
         at = which[own][sound]
         values[at], loglik[at], converged[at] = optimum.values[sound], optimum.loglik[sound], optimum.converged[sound]
         task_of[at], place[at] = k, sound
-    singles, problems = attempt(alone, np.flatnonzero(np.isnan(loglik)).tolist())
+    singles, problems = call.attempt(call.alone, np.flatnonzero(np.isnan(loglik)).tolist())
 
     def fit_at(i: int) -> Fit:
         if i in singles:
             return singles[i]  # type: ignore[no-any-return]
         coordinates, optimum, _ = found[task_of[i]]
-        return as_fit(model, coordinates, optimum, lambda fitted: _residuals(fitted, series_at(members, i)), place[i])
+        return as_fit(
+            model, coordinates, optimum, lambda fitted: residuals_of(fitted, [series_at(members, i)]), place[i]
+        )
 
     gathered: dict[str, Any] = {}
     if not singles:
         gathered = {"loglik": loglik, "converged": converged}
         if isinstance(model, Structural) and all(coordinates.sd.all() for coordinates, _, _ in found):
             gathered["params"] = dict(zip(model.free, values.T.copy(), strict=True))
-    return as_fleet_fit(model, members, problems, fit_at, gathered, None if singles else values)
+    return _as_fleet_fit(model, members, problems, fit_at, gathered, None if singles else values)
 
 
-def as_fleet_fit(
+def _as_fleet_fit(
     model: Model,
     members: Members,
     problems: dict[int, str],
@@ -137,52 +151,3 @@ def as_fleet_fit(
     positions = {name: i for name, i in members.positions.items() if i not in problems}
     models = FleetModel(model, positions, lambda i: fit_at(i).model, values)
     return FleetFit(members, failures, fit_at, gathered | {"model": models})
-
-
-def fit_pooled(scoring: Scoring, processor: Processor, which: np.ndarray) -> Fit:
-    model, packed = scoring.model, scoring.packed
-    sample = scoring.coordinates(which[:: len(which) // 64 + 1])
-    start, scale = (np.median(part, axis=0)[None] for part in (sample.start, sample.scale))
-    coordinates = Coordinates(sample.kinds.tolist(), start, np.where(sample.sd, scale / len(which) ** 0.5, scale))
-
-    def residuals(fitted: LinearModel) -> np.ndarray:
-        shown = which[batches(packed.members.lengths[which], _RESIDUAL_ROWS)[0]]
-        return np.vstack([_residuals(fitted, packed.series(i)) for i in shown])
-
-    return climb_pooled(model, coordinates, lambda values: scoring.pooled(processor, values, which), residuals)
-
-
-def climb_pooled(
-    model: LinearModel,
-    coordinates: Coordinates,
-    sums: Callable[[np.ndarray], np.ndarray],
-    residuals: Callable[[Any], np.ndarray],
-) -> Fit:
-    """`sums` maps values (trials, unknowns) to the kernels' sums over all series."""
-
-    def scorer(values: np.ndarray, problems: np.ndarray) -> np.ndarray:
-        return sums(values.reshape(-1, values.shape[2])).reshape(*values.shape[:2], 3)
-
-    optimum, informative = fitting.find_maximum(scorer, coordinates)
-    fitting.require_enough(model, informative[0])
-    return as_fit(model, coordinates, optimum, residuals)
-
-
-def fit_any_pool(start: Fit, model: Model, pool: list[Series], loglik: Callable[..., float], threads: Any) -> Fit:
-    """Pool series under a model of any family. `start` is the fit of the longest, `pool[0]`."""
-    coordinates = Coordinates.of(model.unknowns(pool[0]))
-
-    def total(values: np.ndarray) -> float:
-        try:
-            trial = model.with_values(values)
-            return sum(loglik(trial, series) for series in pool)
-        except ValueError:
-            return -np.inf
-
-    def objective(values: np.ndarray, problems: np.ndarray) -> np.ndarray:
-        return np.array([run_tasks(total, list(values[0]), threads)])
-
-    stated = model.named(coordinates.start[0] * 0.5)
-    plain = np.array_equal(list(stated.values()), coordinates.start[0] * 0.5) and stated.keys() == start.params.keys()
-    first = np.array([list(start.params.values())]) if plain else coordinates.start
-    return as_fit(model, coordinates, maximise(objective, coordinates, first, gain=1e-3), lambda _: start.residuals)

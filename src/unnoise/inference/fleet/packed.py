@@ -41,13 +41,17 @@ class Packed:
     def ordinary(self) -> np.ndarray:
         return np.flatnonzero(self.patterns)
 
+    @property
+    def longest_at(self) -> int:
+        return int(np.where(self.patterns, self.members.lengths, 0).argmax())
+
     def restored(self, rows: np.ndarray) -> np.ndarray:
         return replace(self.longest, order=self.order).restored(rows)
 
     def series(self, i: int) -> Series:
         """An ordinary series, without the cost of cutting it out of a data frame."""
         own, bars = slice(self.starts[i], self.starts[i + 1]), self.readings.error_var
-        series = replace(self.longest, y=self.readings.y[own], error_var=bars[own] if len(bars) else None)
+        series = replace(self.longest, y=np.asarray(self.readings.y[own]), error_var=bars[own] if len(bars) else None)
         if self.alike:
             return series
         timeline = sort_times(None if self.stamps is None else self.stamps[own], len(series.y))[0]
@@ -122,7 +126,7 @@ def pack(members: Members, threads: int | None) -> Packed | None:
 def _end_to_end(members: Members, name: str, convert: Any) -> tuple[np.ndarray, np.ndarray]:
     """One argument as a table (rows, columns), and which series give something else than the rest."""
     odd, rows = np.zeros(len(members), bool), members.starts[-1]
-    given = members.own[name] if name in members.own else None
+    given = members.own.get(name)
     if given is None:
         if np.any(members.lengths != len(members.shared[name])):
             raise ValueError(f"{name} does not fit every series")

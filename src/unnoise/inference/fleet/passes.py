@@ -8,13 +8,13 @@ from typing import Literal
 import numpy as np
 
 from unnoise._kernels import fleet, linear
-from unnoise._kernels.buffers import ONE, TWO, new_space
-from unnoise._kernels.history import Estimates, History
+from unnoise._kernels.buffers import new_space
+from unnoise._kernels.history import Estimates
 from unnoise._kernels.lanes import WIDTH
 from unnoise.inference import engine
 from unnoise.inference.fleet.packed import Packed, batches
 from unnoise.inference.fleet.threads import run_tasks, thread_count
-from unnoise.models.system import Readings, System
+from unnoise.models.system import Readings, System, read_only
 
 Verb = Literal["loglik", "filter", "smooth"]
 
@@ -22,7 +22,6 @@ MOST_STATES_ON_LANES = 24  # beyond this, one series fills the vectors by itself
 FEWEST_SHARING = 48  # series with one pattern of gaps that repay a tape
 _TASK = 1 << 20  # rows times (states + 1) squared, in one task
 _MOST_KEPT = 1 << 25  # numbers in a tape, or in the history of one set of lanes
-_NO_INNOVATIONS = np.empty((0, 0, 2))
 
 
 def jobs_of(starts: np.ndarray, which: np.ndarray, models: np.ndarray | int = 0) -> np.ndarray:
@@ -30,12 +29,6 @@ def jobs_of(starts: np.ndarray, which: np.ndarray, models: np.ndarray | int = 0)
     jobs[:, 0], jobs[:, 1], jobs[:, 2], jobs[:, 3] = models, starts[which], starts[which + 1], starts[which]
     jobs[:, 2] -= jobs[:, 1]
     return jobs
-
-
-def new_history(steps: int, n: int, width: int) -> History:
-    rows = steps * width
-    parts = np.empty((rows, n)), np.empty((rows, n, n)), np.empty((rows, n + 1, n)), np.empty((rows, n))
-    return History(*parts, np.empty(steps, np.int64))
 
 
 class Processor:
@@ -46,9 +39,16 @@ class Processor:
     def __init__(self, threads: int | None) -> None:
         self.threads = thread_count(threads)
 
-    def place(self, readings: Readings) -> Readings:
-        """The readings where many calls of `run` reach them quickest."""
-        return readings
+    def size_up(self, packed: Packed, centre: bool) -> tuple[Readings, np.ndarray]:
+        """The readings, where `run` reaches them quickest, and the typical step of each series and sensor.
+
+        `centre` takes out each series' first reading, whose rounding would roughen the likelihood.
+        """
+        y, starts = packed.readings.y, packed.starts
+        centred, changes = np.empty_like(y), np.empty((len(packed.members), y.shape[1]))
+        tasks = batches(packed.members.lengths, _TASK)
+        run_tasks(lambda own: fleet.size_up(y, starts[own.start :], centred, changes[own]), tasks, self.threads)
+        return packed.readings._replace(y=read_only(centred)) if centre else packed.readings, changes
 
     def fitting_batches(self, lengths: np.ndarray, unknowns: int) -> list[slice]:
         """Which series to fit side by side."""
@@ -74,40 +74,30 @@ class Processor:
             or (verb == "smooth" and jobs[alone, 2] * WIDTH * n * (2 * n + 3) > _MOST_KEPT)
         ):
             alone += 1
-        size = _TASK // (n + 1) ** 2 * (4 if verb == "loglik" else 1) // 4 + 1
-        tasks = [(1, own) for own in batches(jobs[:alone, 2], size)]
+        size = _TASK // (n + 1) ** 2 // (1 if verb == "loglik" else 4) + 1
+        tasks = [(1, slice(k, k + 1)) for k in range(alone)]
         tasks += [(WIDTH, slice(alone + s.start, alone + s.stop)) for s in batches(jobs[alone:, 2], size, WIDTH)]
 
         def run_task(task: tuple[int, slice]) -> None:
             width, own = task
             space = engine.space_for(system, width)
-            if verb != "smooth":
-                linear.forward(space, ONE, system, readings, jobs[own], 0, 0, scores[own], _NO_INNOVATIONS, out, None)
+            if verb != "smooth" or out is None:
+                scores[own] = engine._forward(space, system, readings, jobs[own], out=out)
                 return
-            steps = int(jobs[own][::width, 2].sum())
-            if steps * width > getattr(scratch, "room", 0) or steps > len(scratch.history.origins):
-                scratch.history, scratch.room = new_history(steps, n, width), steps * width
-            careful = n // 2
+            steps, row, careful = int(jobs[own][::width, 2].sum()), jobs[own.start, 3], n // 2
+            if width == 1:
+                history = engine.new_history(Estimates(*(array[row : row + steps] for array in out)))
+            elif (history := getattr(scratch, "history", None)) is None or len(history.origins) < steps:
+                history = scratch.history = engine.new_history(out, steps, width)
             while True:
-                arguments = (0, careful, scores[own], _NO_INNOVATIONS, None, scratch.history)
-                linear.forward(space, TWO, system, readings, jobs[own], *arguments)
-                if not (failed := linear.backward(space, system, jobs[own], scratch.history, out)):
+                scores[own] = engine._forward(space, system, readings, jobs[own], careful=careful, history=history)
+                if not (failed := linear.backward(space, system, jobs[own], history, out)):
                     return
                 careful = 2 * max(failed, careful)
 
         run_tasks(run_task, tasks, self.threads)
         scores[order] = scores.copy()
         return scores
-
-
-def processor_for(device: str, threads: int | None) -> Processor:
-    if device == "cpu":
-        return Processor(threads)
-    if device != "cuda":
-        raise ValueError(f'device is {device!r}; give "cpu" or "cuda"')
-    from unnoise.inference.fleet.cuda import Gpu
-
-    return Gpu()
 
 
 def sharing(packed: Packed, system: System) -> tuple[list[np.ndarray], np.ndarray]:
@@ -141,7 +131,7 @@ def _replay(
     return scores
 
 
-def run_fleet(verb: Verb, system: System, packed: Packed, processor: Processor) -> tuple[Estimates, np.ndarray]:
+def run_fleet(verb: Verb, packed: Packed, system: System, processor: Processor) -> tuple[Estimates, np.ndarray]:
     """Estimates for every packed row, and each series' log-likelihood: NaN for one that must be run alone.
 
     `system` holds one model, or one for each series. If every series has the same covariances, `cov` and

@@ -2,7 +2,10 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
+from itertools import islice
 from numbers import Number
 from typing import Any
 
@@ -16,16 +19,31 @@ class FailedSeriesWarning(UserWarning):
     """Some series of a fleet gave no result. The others are whole."""
 
 
-def report(members: Members, problems: dict[int, str]) -> dict[Any, str]:
-    """Name the series that failed in a warning, or in an error if none is left."""
-    failures = {members.names[i]: problems[i] for i in sorted(problems)}
-    if failures:
-        shown = "; ".join(f"series {members.names[i]!r}: {problems[i]}" for i in sorted(problems)[:3])
-        if len(failures) == len(members):
-            raise NoSeriesLeft(f"no series gave a result. {shown}", failures)
-        message = f"{len(failures)} of {len(members)} series gave no result (.failures lists them). {shown}"
-        warnings.warn(message, FailedSeriesWarning, stacklevel=5)
+_quiet = ContextVar("quiet", default=False)
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Leave it to the caller to tell of failed series. Unlike a warnings filter, this is safe among threads."""
+    token = _quiet.set(True)
+    try:
+        yield
+    finally:
+        _quiet.reset(token)
+
+
+def warn_of(failures: dict[Any, str], count: int) -> dict[Any, str]:
+    """Name the series that failed in a warning, or in an error if none of the `count` is left."""
+    shown = "; ".join(f"series {name!r}: {why}" for name, why in islice(failures.items(), 3))
+    if len(failures) == count:
+        raise NoSeriesLeft(f"no series gave a result. {shown}", failures)
+    if failures and not _quiet.get():
+        warnings.warn(f"{len(failures)} of {count} series gave no result. {shown}", FailedSeriesWarning, stacklevel=7)
     return failures
+
+
+def report(members: Members, problems: dict[int, str]) -> dict[Any, str]:
+    return warn_of({members.names[i]: problems[i] for i in sorted(problems)}, len(members))
 
 
 class NoSeriesLeft(ValueError):

@@ -1,0 +1,73 @@
+"""The linear passes on a GPU. Each thread has one lane, and runs whole jobs with the source that the CPU runs."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import cuda
+from numba.core import cgutils
+
+from . import buffers, fleet, lanes, linear
+from .buffers import ONE, TWO, Size, Space
+from .history import History
+from .lanes import DOUBLE, INT32
+
+# numba-cuda adopts only those lowerings that were defined outside Numba, and a decorator hides that this one was.
+buffers._next_strip.__module__ = buffers.__name__
+
+
+def _call(builder: Any, name: str, value: Any, on_cpu: Any = lanes._call) -> Any:
+    """NVVM lacks LLVM's mathematical intrinsics, so on a GPU call its own library, one entry at a time."""
+    if not builder.module.triple.startswith("nvptx"):
+        return on_cpu(builder, name, value)
+    callee = cgutils.get_or_insert_function(builder.module, ir.FunctionType(DOUBLE, [DOUBLE]), f"__nv_{name}")
+    if not isinstance(value.type, ir.VectorType):
+        return builder.call(callee, [value])
+    for i in map(INT32, range(value.type.count)):
+        value = builder.insert_element(value, builder.call(callee, [builder.extract_element(value, i)]), i)
+    return value
+
+
+lanes._call = _call
+
+_forward, _backward, _size_up = (
+    cuda.jit(device=True)(kernel.py_func)  # type: ignore[attr-defined]
+    for kernel in (linear.forward, linear.backward, fleet.size_up)
+)
+
+
+@cuda.jit
+def score(arenas: Any, n: Size, m: Size, system: Any, readings: Any, jobs: Any, scores: Any, nothing: Any) -> None:
+    thread = cuda.grid(1)
+    for j in range(thread, len(jobs) if thread < len(arenas) else 0, len(arenas)):
+        space = Space(arenas[thread], ONE, n, m)
+        _forward(space, ONE, system, readings, jobs[j : j + 1], 0, 0, scores[j : j + 1], nothing, None, None)
+
+
+@cuda.jit
+def filter(
+    arenas: Any, n: Size, m: Size, system: Any, readings: Any, jobs: Any, scores: Any, nothing: Any, out: Any
+) -> None:
+    thread = cuda.grid(1)
+    for j in range(thread, len(jobs) if thread < len(arenas) else 0, len(arenas)):
+        space = Space(arenas[thread], ONE, n, m)
+        _forward(space, ONE, system, readings, jobs[j : j + 1], 0, 0, scores[j : j + 1], nothing, out, None)
+
+
+@cuda.jit
+def smooth(
+    arenas: Any, n: Size, m: Size, system: Any, readings: Any, jobs: Any, scores: Any, nothing: Any, out: Any, kept: Any
+) -> None:
+    """`kept` holds links, shifts and origins for each thread. The rest of the history lies in the job's own output."""
+    thread = cuda.grid(1)
+    for j in range(thread, len(jobs) if thread < len(arenas) else 0, len(arenas)):
+        space, job, row = Space(arenas[thread], ONE, n, m), jobs[j : j + 1], jobs[j, 3]
+        history = History(out.mean[row:], out.cov[row:], kept[0][thread], kept[1][thread], kept[2][thread])
+        _forward(space, TWO, system, readings, job, 0, job[0, 2], scores[j : j + 1], nothing, None, history)
+        _backward(space, system, job, history, out)
+
+
+@cuda.jit
+def size_up(y: Any, starts: Any, centred: Any, changes: Any) -> None:
+    i = cuda.grid(1)
+    if i < len(changes):
+        _size_up(y, starts[i:], centred, changes[i : i + 1])

@@ -1,0 +1,76 @@
+"""One verb on one fleet: its series alone, or packed to run side by side."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from unnoise.inference.fleet.each import attempt
+from unnoise.inference.fleet.fitted import FleetModel
+from unnoise.inference.fleet.members import Members, split
+from unnoise.inference.fleet.packed import Packed, pack, series_at
+from unnoise.inference.fleet.passes import Processor
+from unnoise.inference.verbs import _serving as serving
+from unnoise.models.base import LinearModel
+from unnoise.models.system import System
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    verb: Any
+    model: Any
+    method: Any
+    members: Members
+    processor: Processor
+    resident: bool = False  # y is on the GPU
+
+    @classmethod
+    def of(
+        cls, verb: str, model: Any, y: Any, method: Any = None, threads: Any = None, device: str = "cpu", **rows: Any
+    ) -> "Call":
+        """Check what concerns all series."""
+        template = model.template if isinstance(model, FleetModel) else model
+        serving(verb, template, method)
+        if verb != "fit" and template is model and not getattr(method, "learns", False):
+            model.require_known()
+        if device not in ("cpu", "cuda"):
+            raise ValueError(f'device is {device!r}; give "cpu" or "cuda"')
+        resident = hasattr(y, "__cuda_array_interface__") or hasattr(y, "copy_to_host")
+        if device == "cpu":
+            if resident:
+                raise ValueError('y is on the GPU; give device="cuda" to filter, smooth, loglik or fit, or copy y here')
+            return cls(verb, model, method, split(y, **rows), Processor(threads))
+        from unnoise.inference.fleet.cuda import Gpu, as_resident
+
+        processor = Gpu()
+        return cls(verb, model, method, split(as_resident(y) if resident else y, **rows), processor, resident)
+
+    def model_of(self, i: int) -> Any:
+        return self.model[self.members.names[i]] if isinstance(self.model, FleetModel) else self.model
+
+    def alone(self, i: int) -> Any:
+        model = self.model_of(i)
+        return serving(self.verb, model, self.method)(model, series_at(self.members, i), self.method)
+
+    def attempt(self, function: Callable[[int], Any], which: Sequence[int]) -> tuple[dict[int, Any], dict[int, str]]:
+        return attempt(function, which, self.processor.threads)
+
+    def pack(self) -> Packed | None:
+        model = self.model.template if isinstance(self.model, FleetModel) else self.model
+        if not isinstance(model, LinearModel) or self.method is not None:
+            return None
+        if self.resident:
+            from unnoise.inference.fleet.cuda import pack_resident
+
+        packed = pack_resident(self.members) if self.resident else pack(self.members, self.processor.threads)
+        if packed is not None:
+            model.require_sensors(packed.longest)
+        return packed
+
+    def batch(self) -> tuple[Packed, System, tuple[str, ...]] | None:
+        """The packed series, their one model or one model each, and its state names."""
+        each: Any = self.model.batch(self.members) if isinstance(self.model, FleetModel) else (self.model, None, [])
+        if each is None or (packed := self.pack()) is None or (stand_in := packed.stand_in(each[0])) is None:
+            return None
+        model, values, unknown = each
+        packed.patterns[unknown] = 0
+        return packed, model.system(stand_in, values), model.state_names(stand_in)

@@ -1,0 +1,135 @@
+"""Following one column of a stream, with a saved model or with one learnt from its first readings."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from unnoise.inference import engine, verbs
+from unnoise.inference.robust import Robust
+from unnoise.inference.selection import select_model
+from unnoise.models import structural
+from unnoise.models.parameters import checked_count
+from unnoise.streams.encoding import decode, encode
+from unnoise.streams.online import OnlineFilter
+from unnoise.streams.pieces import Pieces
+from unnoise.streams.rows import checked_row, pack_stamp, unpack_stamp
+
+FIRST_FIT = 12  # readings; the model is learnt anew each time that their number doubles
+_TRUSTED = 48  # a model learnt from fewer readings raises no flags
+_SELECTED = 96  # from fewer, it is a local level
+
+
+class Verdict(NamedTuple):
+    estimate: float
+    sd: float = math.nan
+    outlier: bool = False
+    change: bool = False
+
+
+class Tracker:
+    """`model` is None or may have free values; the first `learn` readings then settle it."""
+
+    def __init__(self, model: Any, learn: int, lag: int, robust: bool) -> None:
+        if model is not None and model.n_sensors != 1:
+            raise ValueError(f"the model has {model.n_sensors} sensors, and watch follows each column by itself")
+        self.model, self.learn, self.lag, self.robust = model, learn, lag, robust
+        self.early: list[tuple[float, Any, Any]] | None = []  # None once the model is settled
+        self.seen, self.learnt_from, self.last, self.alarmed = 0, 0, math.nan, False
+        self.live: OnlineFilter | None = None
+        if model is not None and not model.free and not Pieces(model, False).awaits_step:
+            self.early, self.live = None, self._filter(model)
+
+    def _filter(self, model: Any) -> OnlineFilter:
+        lags = [part for part in getattr(model, "components", ()) if getattr(part, "order", 0) > 1]
+        method = Robust() if self.robust and model.family == "linear" else None
+        return OnlineFilter(model, method, lag=self.lag, irregular=not lags)
+
+    def update(self, value: float, time: Any, error_sd: float | None) -> Verdict:
+        """A reading that is refused with a ValueError changes nothing."""
+        if self.live is None:
+            checked_row(value, time, error_sd, None)
+        with engine.any_size():
+            update = None if self.live is None else self.live.update(value, time, error_sd)
+            if self.early is not None and (value == value or (time is None and self.seen)):
+                self.early.append((value, time, error_sd))
+                self.seen += value == value
+                del self.early[: -4 * self.learn]
+            if self.early is not None and value == value and self._is_due():
+                self._learn()
+        self.last = value if value == value else self.last
+        if update is None:
+            return Verdict(self.last)
+        alarm = bool(getattr(update, "change", False))
+        if hasattr(update, "recent_change"):
+            alarm, self.alarmed = (
+                not self.alarmed and update.recent_change > 0.95,
+                update.recent_change > (0.5 if self.alarmed else 0.95),
+            )
+        trusted = self.early is None or self.learnt_from >= _TRUSTED
+        estimate = update.signal if update.signal_sd < math.inf else self.last
+        return Verdict(
+            estimate, update.signal_sd, trusted and bool(getattr(update, "outlier", False)), trusted and alarm
+        )
+
+    def _is_due(self) -> bool:
+        if self.live is None:
+            return self.seen % FIRST_FIT == 0 or self.seen == self.learn
+        return self.seen >= min(2 * self.learnt_from, self.learn)
+
+    def _learn(self) -> None:
+        """Fit the readings so far, and run a new filter through them. Readings that never vary teach nothing."""
+        assert self.early is not None
+        rows = self.early if self.early[0][1] is None else sorted(self.early, key=lambda row: row[1])
+        y, times, bars = (None if column[0] is None else np.array(column) for column in zip(*rows, strict=True))
+        assert y is not None
+        if np.nanmin(y) == np.nanmax(y) and bars is None:
+            return
+        try:
+            model = self._fitted(y, times, bars)
+        except ValueError:
+            if self.seen >= self.learn:
+                raise
+            return
+        live = self._filter(model)
+        for row in rows:
+            live.update(*row)
+        self.live, self.learnt_from = live, self.seen
+        self.early = None if self.seen >= self.learn else self.early
+
+    def _fitted(self, y: np.ndarray, times: Any, bars: Any) -> Any:
+        model = self.model
+        if model is None and self.seen >= min(_SELECTED, self.learn):
+            found = select_model(y, times, bars, self.robust).model
+            if all(getattr(part, "order", 0) < 2 for part in found.components) and _has_noise(found, bars):
+                return found
+            model = structural.local_trend()  # longer autoregressions would refuse a time that is off their grid
+        model = model or structural.local_level()
+        method = Robust() if self.robust and model.family == "linear" else None
+        found = verbs.fit(model, y, times=times, error_sd=bars, method=method).model
+        return found if _has_noise(found, bars) else verbs.fit(model, y, times=times, error_sd=bars).model
+
+    def content(self) -> dict[str, Any]:
+        early = self.early and [[encode(value), pack_stamp(time), encode(bar)] for value, time, bar in self.early]
+        counts = {
+            "seen": self.seen,
+            "learnt_from": self.learnt_from,
+            "last": encode(self.last),
+            "alarmed": bool(self.alarmed),
+        }
+        return counts | {"early": early, "filter": self.live and self.live.content()}
+
+    def restore(self, content: dict[str, Any]) -> None:
+        self.seen, self.learnt_from = (checked_count(content[name], name, 0) for name in ("seen", "learnt_from"))
+        self.last, self.alarmed = float(decode(content["last"], {})), bool(content["alarmed"])
+        self.early = content["early"] and [
+            (float(decode(value, {})), unpack_stamp(time), None if bar is None else float(decode(bar, {})))
+            for value, time, bar in content["early"]
+        ]
+        with engine.any_size():
+            self.live = content["filter"] and OnlineFilter.from_content(content["filter"], {})
+
+
+def _has_noise(model: Any, bars: Any) -> bool:
+    levels = [value for name, value in getattr(model, "params", {"_sd": 1.0}).items() if "_sd" in name]
+    return bars is not None or any(level > 0 for level in levels)
