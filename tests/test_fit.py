@@ -33,7 +33,7 @@ def test_a_whole_covariance_of_white_noise_is_the_sample_covariance():
 
 
 @pytest.mark.parametrize(
-    "model", [un.local_level(), un.local_trend(), un.local_level() + un.autoregressive(2), un.LinearGaussian(1, 1)]
+    "model", [un.local_level(), un.local_trend(), un.local_trend() + un.autoregressive(2), un.LinearGaussian(1, 1)]
 )
 def test_the_same_answer_in_any_units(model):
     y = un.simulate(un.local_trend(0.5, 0.03, 1.0) + un.autoregressive(2, [1.2, -0.7], 1.0), 400, rng=3).y

@@ -75,9 +75,16 @@ def _forward(
     return scores if unscored else as_if_diffuse(scores, system, jobs[:, 0])
 
 
-def score(system: System, readings: Readings, jobs: np.ndarray, unscored: int = 0, width: int = WIDTH) -> np.ndarray:
+def score(
+    system: System,
+    readings: Readings,
+    jobs: np.ndarray,
+    unscored: int = 0,
+    width: int = WIDTH,
+    space: Space | None = None,
+) -> np.ndarray:
     """For each job: the sum of log variances, the sum of squared standardised innovations, and their count."""
-    return _forward(space_for(system, width), system, readings, jobs, unscored=unscored)
+    return _forward(space or space_for(system, width), system, readings, jobs, unscored=unscored)
 
 
 def innovations(

@@ -6,14 +6,17 @@ from functools import cache
 
 import numpy as np
 
+from unnoise._kernels.lanes import WIDTH
 from unnoise.inference import engine
 from unnoise.inference.learnt import Fit, as_fit
 from unnoise.inference.optimiser import GAIN, Coordinates, Optimum, maximise
 from unnoise.models.base import LinearModel
-from unnoise.models.system import Readings
+from unnoise.models.parameters import Unknown
+from unnoise.models.system import Readings, System
 from unnoise.series import Series
 
 MAX_UNKNOWNS = 100
+_COSTLY = 8  # states above which noise levels alone are sought from one start
 _BATCH = 1 << 24  # the most numbers that the trial models of one kernel call may hold
 
 # Like an Objective, but gives the kernels' three sums along a last axis.
@@ -27,21 +30,45 @@ def centred(model: LinearModel, series: Series) -> Series:
     return replace(series, y=series.y - series.y[(series.y == series.y).argmax(axis=0), range(series.y.shape[1])])
 
 
-def score_models(
-    model: LinearModel, series: Series, readings: Readings, values: np.ndarray, unscored: int = 0
-) -> np.ndarray:
-    """The kernels' three sums for each row of `values`."""
-    first = 8 if len(values) * len(series.y) > _BATCH // 256 else len(values)
-    parts, done, batch = [], 0, first
-    while done < len(values):
-        system = model.system(series, values[done : done + batch])
-        jobs = np.zeros((len(system.rates), 4), np.int64)
-        jobs[:, 0], jobs[:, 2] = np.arange(len(jobs)), len(series.y)
-        parts.append(engine.score(system, readings, jobs, unscored))
-        done += batch
-        if done < len(values):
-            batch = 8 * max(_BATCH // sum(array.size for array in system) * len(jobs) // 8, 1)
-    return parts[0] if len(parts) == 1 else np.vstack(parts)
+class Trials:
+    """Scores trial values of a model's unknowns on one series."""
+
+    def __init__(self, model: LinearModel, series: Series, unknowns: list[Unknown]) -> None:
+        self.model, self.series, self.readings = model, series, engine.readings_of(centred(model, series))
+        guess = np.array([unknown.start for unknown in unknowns])
+        first = model.system(series, guess[None])
+        self._batch = max(_BATCH // sum(array.size for array in first) // WIDTH, 1) * WIDTH
+        self._space = engine.space_for(first, WIDTH)
+        self._copies: dict[int, tuple[System, np.ndarray]] = {}
+        # Where only noise levels are free, the arrays are linear in their squares and need not be built again.
+        self._linear: dict[int, tuple[np.ndarray, np.ndarray]] | None = None
+        if all(unknown.kind == "sd" for unknown in unknowns) and not (first.wide.size or first.observation_cov.size):
+            parts = model.system(series, np.vstack([0 * guess, np.diag(guess)]))
+            flat = {
+                i: array.reshape(len(array), -1) for i, array in enumerate(parts) if array.ndim == 3 and len(array) > 1
+            }
+            moving = {i: rows for i, rows in flat.items() if np.any(rows != rows[0])}
+            if np.isfinite(parts.initial_mean).all():  # fixed covariances make small variances invalid
+                self._linear = {i: (rows[0], (rows[1:] - rows[0]) / guess[:, None] ** 2) for i, rows in moving.items()}
+
+    def _score(self, values: np.ndarray) -> np.ndarray:
+        count = len(values)
+        if self._linear is None or count not in self._copies:
+            jobs = np.zeros((count, 4), np.int64)
+            jobs[:, 0], jobs[:, 2] = np.arange(count), len(self.series.y)
+            system = self.model.system(self.series, values)
+            if self._linear is not None:
+                self._copies[count] = system, jobs
+        else:
+            (system, jobs), squares = self._copies[count], values * values
+            for i, (base, slopes) in self._linear.items():
+                np.add(squares @ slopes, base, out=system[i].reshape(count, -1))
+        return engine.score(system, self.readings, jobs, space=self._space)
+
+    def score(self, values: np.ndarray) -> np.ndarray:
+        """The kernels' three sums for each row of `values`."""
+        parts = [self._score(values[first : first + self._batch]) for first in range(0, len(values), self._batch)]
+        return parts[0] if len(parts) == 1 else np.vstack(parts)
 
 
 def standardised(model: LinearModel, series: Series, readings: Readings) -> np.ndarray:
@@ -85,7 +112,7 @@ def find_maximum(
     """
     (count, p), problems = coordinates.start.shape, np.arange(len(coordinates.start))
     starts, sums = starting_points(scorer, coordinates)
-    tries = tries or (1 if p <= 2 else 3)
+    tries = tries or (1 if p <= 2 else 2 if coordinates.sd.all() else 6)
     exact = (sums[:, 1] <= 1e-26 * sums[:, 2]) & coordinates.sd.any()
     owner = problems.repeat(tries)
     several = (
@@ -98,7 +125,12 @@ def find_maximum(
         return engine.loglik_of(scorer(values, owner[which]))
 
     found = maximise(
-        objective, several, starts[:, :tries].reshape(-1, p), gain=gain, skip=(exact | (sums[:, 2] < p))[owner]
+        objective,
+        several,
+        starts[:, :tries].reshape(-1, p),
+        gain=gain,
+        skip=(exact | (sums[:, 2] < p))[owner],
+        rivals=tries,
     )
     if tries > 1:
         best = (found.loglik + 1e3 * gain * found.converged).reshape(count, tries).argmax(axis=1) + problems * tries
@@ -128,24 +160,28 @@ def fit_linear_model(
     model = model.settled(longest)
     if len(model.free) > MAX_UNKNOWNS:
         raise ValueError(f"the model has {len(model.free)} free values; the most is {MAX_UNKNOWNS}")
-    data = [(series, engine.readings_of(centred(model, series))) for series in pool]
+    earlier = start.raw if start else {}
+    unknowns = [u._replace(start=earlier[u.name]) if u.name in earlier else u for u in model.unknowns(longest)]
+    unknowns = [u._replace(start=u.scale) if u.kind == "sd" and u.start < u.scale else u for u in unknowns]
+    coordinates, data = Coordinates.of(unknowns), [Trials(model, series, unknowns) for series in pool]
 
     def scorer(values: np.ndarray, problems: np.ndarray) -> np.ndarray:
         flat = values.reshape(values.shape[0] * values.shape[1], -1)
-        sums = np.asarray(sum(score_models(model, series, readings, flat) for series, readings in data))
+        sums = data[0].score(flat)
+        for trials in data[1:]:
+            sums += trials.score(flat)
         return sums.reshape(*values.shape[:2], 3)
 
     def residuals(fitted: LinearModel) -> np.ndarray:
-        return np.vstack([standardised(fitted, series, readings) for series, readings in data])
+        return np.vstack([standardised(fitted, trials.series, trials.readings) for trials in data])
 
-    earlier = start.raw if start else {}
-    unknowns = [u._replace(start=earlier.get(u.name, u.start)) for u in model.unknowns(longest)]
-    coordinates = Coordinates.of([u._replace(start=max(u.start, u.scale)) if u.kind == "sd" else u for u in unknowns])
+    if len(unknowns) > 2 and coordinates.sd.all() and len(model.state_names(longest)) > _COSTLY:
+        tries = 1
     if model.free:
         optimum, informative = find_maximum(scorer, coordinates, gain, 1 if start else tries)
         require_enough(model, informative[0])
         return as_fit(model, coordinates, optimum, residuals)
-    sums = sum(engine.score(model.system(series), readings, engine.whole(readings)) for series, readings in data)
+    sums = sum(trials.score(np.empty((1, 0))) for trials in data)
     nothing = np.empty((1, 0))
     return as_fit(
         model,

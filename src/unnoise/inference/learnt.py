@@ -86,7 +86,7 @@ def standard_errors(model: Model, coordinates: Coordinates, optimum: Optimum, pr
     slopes = ((stated[:p] - stated[p:]) / 2e-6)[inner]
     size = (np.abs(np.diagonal(curvature)[inner]) + 1e-300) ** -0.5
     eigenvalues, axes = np.linalg.eigh(curvature[np.ix_(inner, inner)] * size[:, None] * size)
-    along, pinned = axes.T @ (slopes * size[:, None]), eigenvalues > 2e-3
+    along, pinned = axes.T @ (slopes * size[:, None]), eigenvalues > 5e-4
     errors = np.sqrt((along[pinned] ** 2 / eigenvalues[pinned, None]).sum(axis=0))
     loose = (along[~pinned] ** 2).sum(axis=0) > 1e-3 * (along**2).sum(axis=0)
     errors = np.where(loose, np.inf, np.where(slopes.any(axis=0), errors, np.nan))

@@ -87,12 +87,12 @@ class Optimum(NamedTuple):
 def _stencil(p: int) -> tuple[np.ndarray, np.ndarray]:
     """Offsets at which to score, and the matrix that turns those scores into a gradient and minus a Hessian."""
     unit, (i, j) = np.eye(p), np.triu_indices(p, 1)
-    offsets = np.vstack([np.zeros(p), unit, -unit, unit[i] + unit[j]])
+    offsets = np.vstack([np.zeros(p), unit, -unit, unit[i] + unit[j], -unit[i] - unit[j]])
     pick = np.eye(len(offsets))
-    centre, up, down, both = pick[0], pick[1 : p + 1], pick[p + 1 : 2 * p + 1], pick[2 * p + 1 :]
+    centre, up, down, both = pick[0], pick[1 : p + 1], pick[p + 1 : 2 * p + 1], sum(np.split(pick[2 * p + 1 :], 2))
     curvature = np.zeros((p, p, len(offsets)))
     curvature[range(p), range(p)] = 2 * centre - up - down
-    curvature[i, j] = curvature[j, i] = up[i] + up[j] - both - centre
+    curvature[i, j] = curvature[j, i] = (up[i] + up[j] + down[i] + down[j] - both) / 2 - centre
     return offsets, np.vstack([(up - down) / 2, curvature.reshape(p * p, -1)]).T.copy()
 
 
@@ -103,8 +103,12 @@ def maximise(
     iterations: int = MAX_ITERATIONS,
     gain: float = GAIN,
     skip: np.ndarray | None = None,
+    rivals: int = 1,
 ) -> Optimum:
-    """Climb from the values `start` (problems, unknowns) to a maximum of each problem, except those to `skip`."""
+    """Climb from the values `start` (problems, unknowns) to a maximum of each problem, except those to `skip`.
+
+    Each run of `rivals` problems is one problem from several starts. Those that fall behind, or join the leader, stop.
+    """
     theta = coordinates.theta(start)
     (count, p), sd = theta.shape, coordinates.sd
     offsets, differences = _stencil(p)
@@ -116,7 +120,7 @@ def maximise(
     def score(points: np.ndarray, problems: np.ndarray) -> np.ndarray:
         return np.asarray(np.fmax(objective(coordinates.values(points, problems), problems), -1e300))
 
-    for _ in range(iterations):
+    for iteration in range(iterations):
         if not len(active):
             break
         here, h = theta[active], spacing[active]
@@ -158,7 +162,12 @@ def maximise(
             escaped = _settle_zeros(score, theta, loglik, finished, sd, curvature, gain)
             converged[finished[escaped]], stalls[finished] = False, 0
             done[np.flatnonzero(done)[escaped]] = False
-            active = active[~done]
+        if rivals > 1 and iteration >= 2:
+            leaders = (loglik.reshape(-1, rivals).argmax(axis=1) + np.arange(0, count, rivals))[active // rivals]
+            apart = np.where(sd, np.abs(theta[active]) - np.abs(theta[leaders]), theta[active] - theta[leaders])
+            behind = loglik[active] + 30 * np.maximum(rise, promise) + 1 < loglik[leaders]
+            done |= (active != leaders) & ((behind & (iteration >= 5)) | (np.abs(apart).max(axis=1) < 0.3))
+        active = active[~done]
     return Optimum(theta, coordinates.values(theta[:, None], np.arange(count))[:, 0], loglik, curvature, converged)
 
 

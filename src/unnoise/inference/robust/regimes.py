@@ -14,7 +14,14 @@ from unnoise.inference import engine
 from unnoise.models.system import Readings, System
 from unnoise.series import Series
 
-BANK = np.array(list(itertools.product([1.0, 30.0, 5.0, 0.2, 0.02, 1e-4], [1.0, 8.0, 0.12, 0.008])))
+BANK = np.array(  # factors on the process and the measurement variance
+    [
+        *((1.0, factor) for factor in (1.0, 20.0, 6.0, 2.5, 0.4, 0.15, 0.055, 0.02, 0.006, 0.001)),
+        *((factor, 1.0) for factor in (100.0, 20.0, 4.0, 0.25, 0.05, 0.005, 1e-4)),
+        *itertools.product([30.0, 5.0, 0.2, 0.02, 1e-4], [8.0, 0.12, 0.008]),
+    ]
+)
+_FAMILIES = (BANK[:, 0] == 1, BANK[:, 1] == 1, BANK[:, 0] > 0)  # one kind of noise changes, the other, or both
 SWITCH = 0.01  # the chance at each row that the scales are drawn afresh
 EVIDENCE = 12.0  # the gain in log-likelihood that changing scales must bring
 _FREEDOM = 9  # of the Student's t that scores innovations, so that one odd reading starts no regime
@@ -50,15 +57,19 @@ def find_scales(system: System, series: Series) -> np.ndarray | None:
     """(rows, 2): factors on the process and measurement variances, or None if constant ones do as well."""
     bank, readings, rows = _bank(system), engine.readings_of(replace(series, scales=None)), len(series.y)
     stacked = any(array.shape[1] > 1 for array in system[:7])  # a stack cannot be entered halfway
-    scales, gain, chunk = np.empty((rows, 2)), 0.0, rows if stacked else _CHUNK
+    scales, gains, chunk = np.empty((len(_FAMILIES), rows, 2)), np.zeros(len(_FAMILIES)), rows if stacked else _CHUNK
     for first in range(0, rows, chunk):
         start, stop = max(first - _OVERLAP, 0), min(first + chunk + _OVERLAP, rows)
         likelihoods = _likelihoods(bank, readings, start, stop)
-        constant, weights = np.log(likelihoods[:, 0]).sum(), np.empty_like(likelihoods)
-        gain += weigh_regimes(likelihoods, SWITCH, weights) - constant
-        scales[first:stop] = (weights[first - start :] @ np.sqrt(BANK)) ** 2
-    if not gain > EVIDENCE:
+        gains -= np.log(likelihoods[:, 0]).sum()
+        for k, members in enumerate(_FAMILIES):
+            own = np.ascontiguousarray(likelihoods[:, members])
+            weights = np.empty_like(own)
+            gains[k] += weigh_regimes(own, SWITCH, weights)
+            scales[k, first:stop] = (weights[first - start :] @ np.sqrt(BANK[members])) ** 2
+    if not gains.max() > EVIDENCE:
         return None
+    scales = scales[gains.argmax()].copy()
     taken = np.flatnonzero((series.y == series.y).any(axis=1))
     scales[: taken[-1], 0] = scales[taken[np.searchsorted(taken, np.arange(taken[-1]))], 0]  # one scale for a whole gap
     return scales
