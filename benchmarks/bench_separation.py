@@ -45,7 +45,7 @@ def quietly(function):
 def beside_peers(name, X, agree, method, targets):
     ours = quietly(lambda: un.separate(X, method=method, progress=False).sources)
     peers = {
-        "Picard": lambda: picard(X.T, ortho=False, extended=False, tol=1e-4, random_state=0)[2].T,
+        "Picard": lambda: picard(X.T, ortho=False, extended=False, tol=1e-4, fastica_it=10, random_state=0)[2].T,
         "FastICA": lambda: FastICA(random_state=0).fit_transform(X),
     }
     for peer, target in targets.items():

@@ -1,4 +1,4 @@
-"""Print the error of blind separation over that of the MMSE demixer: python benchmarks/separation_accuracy.py [SEEDS]"""
+"""Print the error of separation over that of the MMSE demixer: python benchmarks/separation_accuracy.py [SEEDS]"""
 
 import sys
 import warnings

@@ -95,7 +95,8 @@ def test_three_sources_on_six_unequal_sensors(seed):
 
 
 @pytest.mark.parametrize(
-    ("n", "channels", "snr"), [(1, 3, 15), (2, 3, 25), (3, 4, 25), (3, 6, 10), (4, 8, 10), (5, 20, 5), (4, 4, 5)]
+    ("n", "channels", "snr"),
+    [(1, 3, 15), (2, 3, 25), (3, 4, 25), (3, 6, 10), (4, 8, 10), (5, 20, 5), (4, 4, 5), (8, 8, 0), (3, 5, 10)],
 )
 def test_the_number_of_sources_is_found(n, channels, snr):
     for seed in range(3):

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from unnoise.report.canvas import ALERT, DPI, ESTIMATE, READING, WIDTH, Sheet, label_dates, extreme_rows, plain
+from unnoise.report.canvas import ALERT, DPI, ESTIMATE, READING, WIDTH, Sheet, extreme_rows, label_dates, plain
 
 if TYPE_CHECKING:
     from unnoise.separation import Separation

@@ -11,6 +11,7 @@ from unnoise.separation.channels import Channels, screen
 from unnoise.separation.counting import count_sources
 from unnoise.separation.demixer import Demixer
 from unnoise.separation.found import Found
+from unnoise.separation.gaussianity import too_gaussian
 from unnoise.separation.ica import SOLVERS
 from unnoise.separation.progress import Progress
 from unnoise.separation.result import Separation, source_names
@@ -62,7 +63,7 @@ def _described(
     demixing = np.zeros((n, table.shape[1]))
     demixing[:, kept] = linear / sizes[:, None]
 
-    gaussian = search.too_gaussian(found.demixing)
+    gaussian = too_gaussian(search.non_gaussianity(found.demixing))
     floor = cramer_rao_floor(np.maximum(found.kappas, 1 + 1e-6), search.blocks.rows)
     floor[np.ix_(gaussian, gaussian)] = (1 - np.eye(len(gaussian))) / max(len(gaussian), 1)
     return Separation(

@@ -70,7 +70,7 @@ def _independent(table: np.ndarray, cov: np.ndarray, candidates: np.ndarray) -> 
         weights -= np.outer(share, weights[c])
         left -= np.outer(share, left[c])
     expansion = np.zeros((len(cov), len(kept)))
-    expansion[candidates] = ((np.eye(len(cov)) - weights) * sd[:, None] / sd)[np.ix_(candidates, kept)]
+    expansion[candidates] = ((np.eye(len(cov)) - weights) * sd[:, None] / sd)[candidates][:, kept]
     expansion[kept] = np.eye(len(kept))
     return kept, expansion
 

@@ -16,7 +16,7 @@ DAMPING = 0.01
 class Curvature:
     """An approximate Fisher information, in which only the noise links pairs of sources and their densities."""
 
-    def __init__(self, geometry: Geometry, sites: Sites, prior: Prior, jacobian: np.ndarray, rows: int) -> None:
+    def __init__(self, geometry: Geometry, sites: Sites, prior: Prior, jacobian: np.ndarray, rows: float) -> None:
         self.geometry, self.rows, leaks = geometry, rows, geometry.leaks
         n, m = leaks.shape
         excess, kept = sites.quadrature.excess_information() + 0.005, 1 - sites.cavity

@@ -53,7 +53,7 @@ class Demixer:
             missing = np.isnan(centred)
             if missing.any():
                 means, variances = self._with_gaps(centred.T, missing.T)
-                seen -= np.count_nonzero(missing.all(0))
+                seen -= int(missing.all(0).sum())
             else:
                 means, variances = self._posterior(self.linear @ centred, self.error)
             np.multiply(means, self.gains[:, None], out=sources[rows].T)

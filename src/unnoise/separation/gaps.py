@@ -56,7 +56,7 @@ def learning_rows(table: np.ndarray, columns: np.ndarray, rng: np.random.Generat
     """
     missing = np.isnan(table)[:, columns]
     counts, m = missing.sum(1), len(columns)
-    wanted = min(max(1000, 100 * m), -(-np.count_nonzero(counts < m) // 2))
+    wanted = min(max(1000, 100 * m), -(-int(np.count_nonzero(counts < m)) // 2))
     chosen = counts <= np.partition(counts, wanted - 1)[wanted - 1]
     for column in np.flatnonzero((~missing[chosen]).sum(0) <= 2 * m):
         chosen |= ~missing[:, column]

@@ -8,7 +8,7 @@ from unnoise.separation.scores import GAUSSIAN_SIZE, unit_rows
 MOST_MEMORY = 20.0  # slow periodic sources are far from Gaussian, however few cycles there are
 
 
-def non_gaussianity(blocks: Blocks, unmixing: np.ndarray) -> np.ndarray:
+def _statistics(blocks: Blocks, unmixing: np.ndarray) -> np.ndarray:
     """Chi-squared on three degrees of freedom for each output, from its skewness, kurtosis and mean magnitude."""
     single, (y, square) = unmixing.astype(np.float32), blocks.scratch(len(unmixing), 2)
     sums = np.zeros((4, len(unmixing)))
@@ -31,21 +31,27 @@ def memory(outputs: np.ndarray) -> np.ndarray:
     )
 
 
-def too_gaussian(blocks: Blocks, unmixing: np.ndarray, stretch: np.ndarray) -> np.ndarray:
-    """The indices of the outputs that may be Gaussian. `stretch` holds consecutive whitened rows.
+def chance_limit(count: int | np.ndarray) -> float | np.ndarray:
+    """The most non-Gaussianity that ICA, which seeks it out, finds by chance among so many Gaussian outputs."""
+    return 17 + 4.0 * count
 
-    ICA seeks out the least Gaussian directions, so the more Gaussian outputs there are, the less so they look.
-    """
-    unmixing, limits = unit_rows(unmixing), 17 + 4.0 * np.arange(1, len(unmixing) + 1)
-    sample = blocks.head(10_000)
-    statistics = non_gaussianity(sample, unmixing)
-    doubtful = np.flatnonzero(statistics < MOST_MEMORY * limits[-1])
+
+def non_gaussianity(blocks: Blocks, unmixing: np.ndarray, stretch: np.ndarray) -> np.ndarray:
+    """Chi-squared for each output, or a lower bound where it is plainly large. `stretch` holds consecutive rows."""
+    unmixing, sample = unit_rows(unmixing), blocks.head(10_000)
+    statistics = _statistics(sample, unmixing)
+    doubtful = np.flatnonzero(statistics < MOST_MEMORY * chance_limit(len(unmixing)))
     if len(doubtful):
         if sample is not blocks:
-            statistics[doubtful] = non_gaussianity(blocks, unmixing[doubtful])
-        # An output this far from Gaussian is separable, whatever its dependence in time.
+            statistics[doubtful] = _statistics(blocks, unmixing[doubtful])
+        # An output further from Gaussian than this is separable, whatever its dependence in time.
         mild = doubtful[statistics[doubtful] < 0.05 * blocks.rows]
         statistics[mild] /= memory(stretch @ unmixing[mild].T)
+    return statistics
+
+
+def too_gaussian(statistics: np.ndarray) -> np.ndarray:
+    """The indices of the outputs that may be Gaussian."""
     order = np.argsort(statistics)
-    within = np.flatnonzero(statistics[order] < limits)
+    within = np.flatnonzero(statistics[order] < chance_limit(np.arange(1, len(order) + 1)))
     return np.sort(order[: within[-1] + 1 if len(within) else 0])

@@ -40,7 +40,7 @@ class Geometry:
             self.log_det = 2 * np.linalg.slogdet(loadings)[1]
         else:
             basis, triangle = np.linalg.qr(loadings, "complete")
-            factor = np.linalg.qr(self.axes.T @ basis[:, n:], "r")
+            factor = np.linalg.qr(self.axes.T @ basis[:, n:]).R
             rest = np.linalg.solve(factor.T, basis[:, n:].T)
             self.residual = rest.T @ rest  # the precision of what the loadings cannot explain
             pseudo = np.linalg.solve(triangle[:n], basis[:, :n].T)

@@ -20,9 +20,11 @@ class Problem:
     def __init__(self, blocks: Blocks, sensors: np.ndarray, prior: Prior) -> None:
         self.blocks, self.sensors, self.prior = blocks, sensors, prior
         self.m, self.n = len(sensors), len(prior.centre)
-        # A step that gains this much moves the answer by a small part of its sampling error.
-        self.tolerance = 3e-3 * (self.m * self.n + prior.centre.size) / blocks.worth
-        self.cov, self.energy = blocks.second_moments(), FreeEnergy(blocks, self.n, self.tolerance)
+        # A step that gains this much moves the answer by a small part of its sampling error. Where neighbouring
+        # samples depend on each other, the last gains come from fitting slow drifts, and are worth still less.
+        slack = np.sqrt(blocks.rows / blocks.worth)
+        self.tolerance = 3e-3 * slack * (self.m * self.n + prior.centre.size) / blocks.worth
+        self.cov, self.energy = blocks.second_moments(), FreeEnergy(blocks, self.n, slack * self.tolerance)
 
     def log_prior(self, geometry: Geometry, parameters: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
         """The value, the gradient of the noise's own prior, and minus that of the densities'."""

@@ -51,12 +51,12 @@ class Search:
             self._starts[n] = Start(factors, rotation, replace(self.blocks, memory=span))
         return self._starts[n]
 
-    def too_gaussian(self, demixing: np.ndarray) -> np.ndarray:
-        return too_gaussian(self.blocks, demixing, self.stretch)
+    def non_gaussianity(self, demixing: np.ndarray) -> np.ndarray:
+        return non_gaussianity(self.blocks, demixing, self.stretch)
 
     def _shapes(self, unmixing: np.ndarray) -> np.ndarray:
         """Each output's shape. One that looks Gaussian is taken to be a drowned source of the prevailing kind."""
-        (shapes, flatness), unclear = learn_shapes(self.blocks, unmixing), self.too_gaussian(unmixing)
+        (shapes, flatness), unclear = learn_shapes(self.blocks, unmixing), too_gaussian(self.non_gaussianity(unmixing))
         unclear = unclear[np.abs(flatness[unclear]) < 2.5 + 0.2 * len(unclear)]
         shapes[unclear] = 4.0 if np.clip(flatness, -10, 10).sum() > 0 else 1.0
         return shapes
@@ -79,7 +79,7 @@ class Search:
             fits = [self._fit_from(start, start.rotation @ start.factors.subspace)]
             if n < self.m and freedom(self.m, n) < self.m:
                 outputs = self.start(self.m).rotation
-                outputs = outputs[np.argsort(-non_gaussianity(self.blocks, outputs))[:n]]
+                outputs = outputs[np.argsort(-self.non_gaussianity(outputs))[:n]]
                 if np.linalg.svd(outputs @ start.factors.subspace.T, compute_uv=False)[-1] < 0.9:
                     fits.append(self._fit_from(start, outputs))
             self._fits[n] = _best(fits)
