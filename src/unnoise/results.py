@@ -82,6 +82,7 @@ class RobustEstimate(Estimate):
 
     outlier: np.ndarray  # shaped like y
     jump: np.ndarray  # (rows,): the signal jumped since the reading before
+    noise_sd: np.ndarray  # shaped like y: the measurement noise at each row, error bars included
 
     def _by_sensor(self) -> dict[str, np.ndarray]:
         return super()._by_sensor() | {"_outlier": self.outlier}

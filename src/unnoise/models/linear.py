@@ -189,6 +189,8 @@ class LinearGaussian(LinearModel):
         H = np.sqrt((system.observation[:, :256].reshape(len(F), -1, m, n) ** 2).mean(axis=1))
         noise = system.observation_var[:, 0] + np.einsum("bki,bii->bk", H * H, Q)
         sensors = np.sqrt(np.maximum(noise, least_noise(series)))
+        if self._mixing.sum() == np.isinf(self.initial_cov).sum():  # no exact state will absorb an offset
+            sensors = np.fmax(sensors, 1e-6 * np.fmax.reduce(np.abs(series.y[:4096]), axis=0))
         sizes = [_state_sizes(Ft.T, h, np.where(sd > 0, sd, 1.0)) for Ft, h, sd in zip(F, H, sensors, strict=True)]
         return widened(system, self._mixing, np.square(sizes))
 

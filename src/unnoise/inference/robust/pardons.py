@@ -11,6 +11,12 @@ FITS = 3.5  # standard deviations from the smoothed signal within which a readin
 _SIDE = 16  # kept readings on each side that say how rough the series is around a wild one
 
 
+def noise_variances(system: System, series: Series) -> np.ndarray:
+    """The variance of the measurement noise, shaped like y."""
+    noise = system.observation_var[0] * (1.0 if series.scales is None else series.scales[:, 1:])
+    return np.broadcast_to(noise + (0.0 if series.error_var is None else series.error_var), series.y.shape)
+
+
 def resolution(y: np.ndarray) -> np.ndarray:
     """For each column that often repeats its last reading, the least step that it takes; for the others, 0."""
     found = np.zeros(y.shape[1])
@@ -50,9 +56,7 @@ def pardoned(events: Events, series: Series, system: System, estimate: Estimate)
     rows, sensors = np.nonzero(events.wild)
     given = rows if series.order is None else series.order[rows]
     signal, sd = (part.reshape(y.shape)[given, sensors] for part in (estimate.signal, estimate.signal_sd))
-    noise = np.broadcast_to(system.observation_var[0], y.shape)[rows, sensors]
-    noise = noise * (1.0 if series.scales is None else series.scales[rows, 1])
-    noise = noise + (0.0 if series.error_var is None else series.error_var[rows, sensors])
+    noise = noise_variances(system, series)[rows, sensors]
     distance = np.abs(y[rows, sensors] - signal)
     fits, real = distance < FITS * np.sqrt(noise + sd * sd), np.zeros(len(rows), bool)
     for k in range(y.shape[1]) if series.scales is not None and len(rows) else ():

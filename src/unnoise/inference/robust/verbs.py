@@ -10,9 +10,10 @@ from unnoise.inference.fitting import fit_linear_model
 from unnoise.inference.future import Horizon, cut_forecast
 from unnoise.inference.learnt import Fit
 from unnoise.inference.robust.events import Events, Search, adjusted, find_events, suspects
-from unnoise.inference.robust.pardons import pardoned
+from unnoise.inference.robust.pardons import noise_variances, pardoned
 from unnoise.inference.robust.regimes import find_scales
 from unnoise.models.base import LinearModel
+from unnoise.models.system import System
 from unnoise.results import Estimate, Forecast, RobustEstimate
 from unnoise.series import Series
 
@@ -37,9 +38,13 @@ def _linear(model: Any) -> LinearModel:
     return model
 
 
-def _flagged(estimate: Estimate, series: Series, wild: np.ndarray, jump: np.ndarray) -> RobustEstimate:
-    parts = {field.name: getattr(estimate, field.name) for field in fields(estimate)} | {"series": series}
-    return RobustEstimate(**parts, outlier=series.labels.shaped(series.restored(wild)), jump=series.restored(jump))
+def _flagged(estimate: Estimate, series: Series, system: System, wild: np.ndarray, jump: np.ndarray) -> RobustEstimate:
+    parts = {field.name: getattr(estimate, field.name) for field in fields(estimate)}
+    wild, noise_sd = (
+        series.labels.shaped(series.restored(part)) for part in (wild, np.sqrt(noise_variances(system, series)))
+    )
+    parts["series"] = replace(series, scales=None)
+    return RobustEstimate(**parts, outlier=wild, jump=series.restored(jump), noise_sd=noise_sd)
 
 
 def explain(model: LinearModel, series: Series, adapt: bool, earlier: Events | None = None) -> tuple[Events, Series]:
@@ -60,7 +65,7 @@ def smooth(model: LinearModel, series: Series, method: Robust) -> RobustEstimate
     if milder := pardoned(events, scaled, system, estimate):
         del estimate
         events, estimate = milder, linear.smooth(model, adjusted(scaled, milder, system))
-    return _flagged(estimate, series, events.wild, np.bincount(events.rows, minlength=len(series.y)) > 0)
+    return _flagged(estimate, scaled, system, events.wild, np.bincount(events.rows, minlength=len(series.y)) > 0)
 
 
 def filter(model: LinearModel, series: Series, method: Robust) -> RobustEstimate:
@@ -69,7 +74,9 @@ def filter(model: LinearModel, series: Series, method: Robust) -> RobustEstimate
         raise ValueError("Robust(adapt=True) looks ahead, so it cannot filter; use Robust(), or smooth")
     system = _linear(model).system(series)
     out, wild, jump = Search(system, series.timeline.step).filter(engine.readings_of(series))
-    return _flagged(linear.as_estimate(model, series, system, out, loglik(model, series, method)), series, wild, jump)
+    return _flagged(
+        linear.as_estimate(model, series, system, out, loglik(model, series, method)), series, system, wild, jump
+    )
 
 
 def loglik(model: LinearModel, series: Series, method: Robust) -> float:
