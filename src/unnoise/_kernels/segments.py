@@ -24,9 +24,11 @@ SHARE, FREEDOM, SQUARES = range(3)  # of each filter: its probability, and the v
 MEMORY, JUMP, TURN, WILD, WHITE, FLOOR = range(6)  # the settings of each column
 LEVEL_BIT, SLOPE_BIT, VARIANCE_BIT = 1, 2, 4
 FRESH_FREEDOM, FRESH_SCALE = 1.5, 0.6  # a new variance, relative to the one before
-OUTLIER_SCALE = 4.0  # of a Cauchy distribution, in standard deviations of the prediction
+COLLAPSE, COLLAPSE_CHANCE = 0.01, 0.1  # a fall too deep for that prior, such as a stuck sensor, gets its own
+OUTLIER_SCALE = 2.5  # of a Cauchy distribution, in standard deviations of the prediction
 NEGLIGIBLE = 1e-3  # a merge that loses less than this is made even when there is room
 _SHORTEST_GAP = 0.1
+_AHEAD = 8
 _BITS = np.array([[float(k & bit > 0) for k in range(WIDTH)] for bit in (LEVEL_BIT, SLOPE_BIT, VARIANCE_BIT)])
 
 
@@ -41,7 +43,16 @@ class Record(NamedTuple):
 
 
 @step
-def _observe(belief: Belief, H: Buffer, gains: Buffer, table: np.ndarray, group: int, value: float, white: float, settings: np.ndarray) -> Number:
+def _observe(
+    belief: Belief,
+    H: Buffer,
+    gains: Buffer,
+    table: np.ndarray,
+    group: int,
+    value: float,
+    white: float,
+    settings: np.ndarray,
+) -> Number:
     """Weigh a reading by how little it looks like an outlier, and take it in. Returns its density."""
     d = belief.d
     freedom, squares = field(d, table, FREEDOM)[group], field(d, table, SQUARES)[group]
@@ -59,6 +70,17 @@ def _observe(belief: Belief, H: Buffer, gains: Buffer, table: np.ndarray, group:
     field(d, table, FREEDOM)[group] = freedom + trust
     field(d, table, SQUARES)[group] = squares * (1.0 + trust * ratio)
     return (usual + wild) * sqrt(inverse * freedom)
+
+
+@routine
+def _coming_variance(y: np.ndarray, t: int, k: int) -> float:
+    """The variance of the next few steps in column k, or infinity if too many are missing."""
+    summed, squares, count = 0.0, 0.0, 0
+    for row in range(t + 1, min(t + _AHEAD, y.shape[0])):
+        moved = y[row, k] - y[row - 1, k]
+        if moved == moved:
+            summed, squares, count = summed + moved, squares + moved * moved, count + 1
+    return (squares - summed * summed / count) / (count - 1) if count > _AHEAD // 2 else np.inf
 
 
 @routine
@@ -152,12 +174,20 @@ def weigh_changes(
                 if s == new:  # the last in order, so that its noise reaches no other
                     freedom, squares = field(d, table, FREEDOM)[group], field(d, table, SQUARES)[group]
                     variance, error = squares / freedom, value - dot(H, 0, belief.mean)
-                    # Widening the jump by the error, at a matching price, gives it Cauchy's tails.
-                    jump = own[JUMP] * own[JUMP] + where(error == error, error * error / variance, 0.0)
+                    # Widening the jump to suit a large error, at a matching price, gives it Cauchy's tails.
+                    needed = error * error / (6.0 * variance)
+                    jump = where(needed > own[JUMP] * own[JUMP], needed, own[JUMP] * own[JUMP])
                     dynamics.d[0], dynamics.d[1] = bits[0] * jump, bits[1] * (own[TURN] * own[TURN])
                     shares[group] = prior * where(bits[0] > 0.0, own[JUMP] / sqrt(jump), 1.0)
                     field(d, table, FREEDOM)[group] = where(bits[2] > 0.0, FRESH_FREEDOM, freedom)
-                    field(d, table, SQUARES)[group] = where(bits[2] > 0.0, FRESH_FREEDOM * FRESH_SCALE * variance, squares)
+                    fresh, calm = FRESH_SCALE * variance, _coming_variance(y, t, k)
+                    if calm < COLLAPSE * lane(variance, 0):
+                        fresh = one * max(calm, own[FLOOR])
+                        shares[group] *= where(bits[2] > 0.0, COLLAPSE_CHANCE, 1.0)
+                        growth = where(bits[2] > 0.0, variance / fresh, 1.0)  # the doubt about the line stays
+                        for j in range(2):
+                            d[j], dynamics.d[j] = d[j] * growth, dynamics.d[j] * growth
+                    field(d, table, SQUARES)[group] = where(bits[2] > 0.0, FRESH_FREEDOM * fresh, squares)
                 time_update(belief, dynamics, False)
                 if value == value:
                     joint = shares[group] * _observe(belief, H, gains, table, group, value, white, own)

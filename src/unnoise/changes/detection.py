@@ -4,13 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from unnoise._kernels.segments import FLOOR
 from unnoise.changes import vetting
-from unnoise.changes.learning import SAMPLE, expected_rate, learn
+from unnoise.changes.learning import SAMPLE, learn
 from unnoise.changes.lines import Lines, fit_lines, neighbour_correlation
-from unnoise.changes.locating import Found, locate
-from unnoise.changes.model import Assumptions, Track, Weigher
+from unnoise.changes.locating import Found, locate, segment_of
+from unnoise.changes.model import Assumptions, Track
 from unnoise.changes.seasons import Pattern, find_pattern, fit_pattern
 
+_HIGHEST_DEGREE = 6
 _PLATEAU = 16  # rows; a cycle made of flat stretches this long is a run of changes
 
 
@@ -25,14 +27,10 @@ class Detection(NamedTuple):
     wandering: float = 0.0
 
 
-def segment_of(found: Found, rows: int) -> np.ndarray:
-    return np.repeat(np.arange(len(found.location) + 1), np.diff(found.location, prepend=0, append=rows))
-
-
 def _less(track: Track, patterns: list[Pattern]) -> Track:
-    if not any(pattern.seasons for pattern in patterns):
+    if not any(pattern.size for pattern in patterns):
         return track
-    return track._replace(y=track.y - np.column_stack([pattern.values for pattern in patterns]))
+    return track._replace(y=track.y - np.column_stack([pattern.values + pattern.curve for pattern in patterns]))
 
 
 def _fitted(plain: Track, found: Found, assumed: Assumptions) -> tuple[list[Lines], list[np.ndarray]]:
@@ -60,16 +58,10 @@ def _tempered(track: Track) -> Track:
 
 def _detect(track: Track, patterns: list[Pattern]) -> Detection:
     plain = _less(track, patterns)
-    assumed, score = learn(plain)
-    weigher = Weigher(plain, count_kinds=False)
-    probability = weigher(assumed).probability
-    rate = expected_rate(probability.sum(), weigher.gaps.sum())
-    if not 0.2 < rate / assumed.rate < 5:  # the rows that were learnt from were not typical
-        assumed = assumed._replace(rate=rate)
-        probability = weigher(assumed).probability
-    found = locate(probability, assumed.rate * weigher.gaps.mean())
+    assumed, score, probability = learn(plain)
+    found = locate(probability, assumed.rate * np.ptp(track.time) / len(track.time))
     kept = vetting.without_excursions(found, plain.y)
-    price = 0.5 * sum(pattern.size for pattern in patterns) * np.log(len(track.y)) * min(SAMPLE / len(track.y), 1)
+    price = 0.5 * sum(pattern.size for pattern in patterns) * np.log(len(track.y))
     probability = _only(probability, found, kept)
     return Detection(kept, probability, assumed, score - track.temper * price, patterns, *_fitted(plain, kept, assumed))
 
@@ -82,12 +74,18 @@ def _only(probability: np.ndarray, found: Found, kept: Found) -> np.ndarray:
     return probability
 
 
+def _is_noiseless(detection: Detection) -> bool:
+    pairs = zip(detection.lines, detection.assumed.columns, strict=True)
+    return not any(np.any(lines.noise_var > settings[FLOOR]) for lines, settings in pairs)
+
+
 def _coarsened(track: Track, detection: Detection) -> Detection:
-    share = vetting.wandering(detection.assumed)
-    if not share or not len(detection.found.location):
+    share = len(detection.found.location) and vetting.wandering(detection.assumed)
+    if not share or _is_noiseless(detection):
         return detection
     plain = _less(track, detection.patterns)
-    kept = vetting.salient(detection.found, plain, share**2 * np.nanvar(track.y, axis=0), detection.assumed.rate)
+    period = max((1 / pattern.seasons[0].frequency for pattern in detection.patterns if pattern.seasons), default=0.0)
+    kept = vetting.salient(detection.found, plain, detection.assumed, np.nanvar(track.y, axis=0), period)
     probability = _only(detection.probability.copy(), detection.found, kept)
     lines, outliers = _fitted(plain, kept, detection.assumed)
     return detection._replace(found=kept, probability=probability, lines=lines, outliers=outliers, wandering=share)
@@ -98,7 +96,10 @@ def _refitted(track: Track, detection: Detection) -> list[Pattern]:
     segment, patterns = segment_of(detection.found, len(track.y)), list(detection.patterns)
     for k, (pattern, lines) in enumerate(zip(patterns, detection.lines, strict=True)):
         if pattern.seasons:
-            y, level = np.where(detection.outliers[k], np.nan, track.y[:, k]), np.nan_to_num(lines.at(track.time, segment))
+            y, level = (
+                np.where(detection.outliers[k], np.nan, track.y[:, k]),
+                np.nan_to_num(lines.at(track.time, segment)),
+            )
             memory = neighbour_correlation(detection.assumed.columns[k])
             patterns[k] = fit_pattern(pattern.seasons, y, track.time, segment, memory, level)
     return patterns
@@ -110,7 +111,28 @@ def _is_stepwise(plain: Detection, seasonal: Detection) -> bool:
     flat = np.mean([lines.count[lines.slope == 0].sum() / np.nansum(lines.count) for lines in plain.lines])
     own, other = (sum(np.log(np.nansum(f.count * f.noise_var)) for f in d.lines) for d in (plain, seasonal))
     memory, least = (max(map(neighbour_correlation, d.assumed.columns)) for d in (plain, seasonal))
-    return bool(len(counts) > 3 and np.nanmedian(counts) >= _PLATEAU and flat > 0.75 and own < other + 0.05 and memory < least + 0.15)
+    return bool(
+        len(counts) > 3
+        and np.nanmedian(counts) >= _PLATEAU
+        and flat > 0.75
+        and own < other + 0.05
+        and memory < least + 0.15
+    )
+
+
+def _curved(track: Track, detection: Detection) -> list[Pattern]:
+    """The patterns, with a smooth curve in each column whose lines only bend one way and fit no better than it."""
+    patterns, segment = list(detection.patterns), segment_of(detection.found, len(track.y))
+    for k, (lines, y) in enumerate(zip(detection.lines, _less(track, patterns).y.T, strict=True)):
+        bends, usable = np.diff(lines.slope), (y == y) & ~detection.outliers[k]
+        if abs(np.nansum(bends)) > 0.9 * np.nansum(np.abs(bends)) and np.count_nonzero(bends) > 1:
+            time, misfit = track.time[usable], np.var((y - lines.at(track.time, segment))[usable])
+            for degree in range(2, _HIGHEST_DEGREE + 1):
+                curve = np.polynomial.Legendre.fit(time, y[usable], degree, full=True)[0](track.time)
+                if np.var((y - curve)[usable]) < misfit * (1 + (4 * len(bends) - degree) / len(time)):
+                    patterns[k] = patterns[k]._replace(curve=curve, degree=degree)
+                    break
+    return patterns
 
 
 def detect(track: Track) -> Detection:
@@ -123,4 +145,9 @@ def detect(track: Track) -> Detection:
         seasonal = again if again.score > seasonal.score else seasonal
         if seasonal.score > best.score and not _is_stepwise(best, seasonal):
             best = seasonal
+        elif vetting.wandering(best.assumed):  # its changes are no account of the cycle
+            best = best._replace(patterns=seasonal.patterns)
+    curved = [] if vetting.wandering(best.assumed) else _curved(track, best)
+    if any(pattern.degree for pattern in curved):
+        best = max(best, _detect(track, curved), key=lambda detection: detection.score)
     return _coarsened(track, best)

@@ -103,11 +103,12 @@ def _restored(
             pattern, lines = detection.patterns[i], detection.lines[i]
             season[:, k] = unit * np.interp(time, time[rows], pattern.values) if pattern.seasons else 0.0
             mean[:, k] = centre + unit * lines.at(time, segment) + season[:, k]
+            mean[:, k] += unit * np.interp(time, time[rows], pattern.curve) if pattern.degree else 0.0
             outlier[rows, k], memory[k] = detection.outliers[i], neighbour_correlation(detection.assumed.columns[i])
             own, clear = _differences(lines, time[places[0]])
             sizes[:, :, k], clarity = own * np.array([[unit], [unit], [unit / gap], [1.0]]), np.maximum(clarity, clear)
-            periods |= {float(f"{1 / cycle.frequency:.3g}") * gap for cycle in pattern.seasons}
-    named = (clarity > _CLEAR) | (np.arange(3)[:, None] == clarity.argmax(axis=0))
+            periods |= {float(f"{period:.3g}") * gap for period in pattern.periods}
+    named = (clarity**2 > _CLEAR**2 + 2 * np.log(m)) | (np.arange(3)[:, None] == clarity.argmax(axis=0))
     places, shaped = places if series.order is None else series.order[places], series.labels.shaped
     size, size_sd, slope, ratio = map(shaped, sizes)
     mean, season, outlier = (shaped(series.restored(values)) for values in (mean, season, outlier))
@@ -115,7 +116,9 @@ def _restored(
         locations=places[0],
         confidence=confidence,
         interval=places[1:].T,
-        kind=tuple("+".join(name for name, holds in zip(_KINDS, row, strict=True) if holds) for row in named.T.tolist()),
+        kind=tuple(
+            "+".join(name for name, holds in zip(_KINDS, row, strict=True) if holds) for row in named.T.tolist()
+        ),
         size=size,
         size_sd=size_sd,
         slope_change=slope,

@@ -1,8 +1,9 @@
 """Learning what the change model assumes, from the readings themselves (empirical Bayes).
 
 The rate and the kinds of change follow their expected counts. Each column's settings climb a ladder of values while
-the likelihood rises. Frequent changes and a long memory in the noise can mimic each other, so the search starts
-once from each, and the better end wins.
+the likelihood rises. Changes and a long memory in the noise can mimic each other, so the noise is first learnt with no
+change allowed. The search then starts once from there and once from frequent changes in white noise. The better end
+wins, and must still beat the account without changes.
 """
 
 from typing import NamedTuple
@@ -10,67 +11,84 @@ from typing import NamedTuple
 import numpy as np
 
 from unnoise._kernels.segments import FLOOR, JUMP, MEMORY, TURN, WHITE, WILD
-from unnoise.changes.model import Assumptions, Track, Weigher
+from unnoise.changes.lines import neighbour_correlation
+from unnoise.changes.model import Assumptions, Evidence, Track, Weigher
 
-SAMPLE = 12_000  # rows that a longer series is learnt from
+SAMPLE = 8000  # rows that a longer series is learnt from
 _WINDOWS = 4
 _USUAL_KINDS = np.array([0.0, 0.45, 0.15, 0.12, 0.12, 0.08, 0.03, 0.05])
 _KIND_PRIOR = 2.0  # changes' worth of belief in the usual kinds
+_DECISIVE = 200.0  # a lead in log-likelihood that no better memory would undo
 _WORTHWHILE = 0.3  # the least gain in log-likelihood for a rung
+# White noise on top of a slow autoregression can pass for any run of small steps, so it must gain this much, and
+# this much more for each row.
+_WHITE_PRICE = 4.0, 0.004
+# A memory fitted together with changes comes out too short, which flatters them. So they must gain this much, and
+# this much more times the memory.
+_CAUTION = 0.5, 3.0
 _LADDERS = {
-    MEMORY: np.tanh(np.r_[-2.2:-0.7:0.3, -0.6:1.3:0.15, 1.4:2.1:0.2, 2.3, 2.7, 3.2, 3.8, 4.6]).round(5),
-    JUMP: 1.5 * 2.0 ** np.arange(0, 12),
-    TURN: 4.0 ** np.arange(-10, 6),
-    WILD: np.array([0.001, 0.01, 0.04, 0.12]),
+    MEMORY: np.tanh(np.r_[-2.2:-0.7:0.3, -0.6:1.3:0.15, 1.4:2.1:0.2, 2.3, 2.7, 3.2, 3.8, 4.6, 6.0]).round(6),
+    JUMP: 1.5 * 1.7 ** np.arange(0, 16),
+    TURN: 4.0 ** np.arange(-12, 6),
+    WILD: np.array([0.001, 0.01, 0.04, 0.1, 0.2]),
     WHITE: np.array([1e-6, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0]),
 }
+
+Rungs = dict[int, np.ndarray]  # for each setting, where each column stands on its ladder
 
 
 class Learnt(NamedTuple):
     assumed: Assumptions
     score: float  # the log-likelihood, less the price of what was assumed
+    probability: np.ndarray  # of a change at each row
 
 
-def expected_rate(changes: float, span: float) -> float:
+def _expected_rate(changes: float, span: float) -> float:
     """The posterior mean under a prior for which no change at all is about as likely as some."""
     return min((changes + 0.5) / (1.2 * span), 0.2)
 
 
-def _price(changes: float) -> float:
-    """What choosing the rate to suit the readings gains by chance, with the jump sizes."""
-    return float(np.log1p(changes))
-
-
-def noise_floor(column: np.ndarray) -> float:
+def _noise_floor(column: np.ndarray) -> float:
     """Rounded or constant readings have no noise to speak of; their rounding, or their few steps, stand in for it."""
     steps = np.abs(np.diff(column[column == column]))
     moved = steps[steps > 1e-9]
     return max(min(moved.min() ** 2 / 12, steps @ steps / len(steps) / 2), 1e-8) if len(moved) else 1.0
 
 
-def _lag_correlation(column: np.ndarray) -> float:
-    seen = column[column == column]
-    rest = seen - np.polynomial.Polynomial.fit(np.arange(len(seen)), seen, 1)(np.arange(len(seen))) if len(seen) > 2 else seen
-    return float(rest[1:] @ rest[:-1] / (rest @ rest + 1e-300))
+def _memories(column: np.ndarray) -> tuple[float, float]:
+    """About a line: the correlation of neighbours, and its rate of decay over the next few lags."""
+    rest = column[column == column]
+    if len(rest) < 10:
+        return 0.0, 0.0
+    ramp = np.linspace(-1, 1, len(rest))
+    rest = rest - rest.mean() - ramp * (ramp @ rest) / (ramp @ ramp)
+    lagged = np.array([rest[lag:] @ rest[: len(rest) - lag] for lag in range(7)])
+    return lagged[1] / (lagged[0] + 1e-300), float(np.clip(lagged[2:].sum() / (lagged[1:-1].sum() + 1e-300), 0.6, 0.99))
+
+
+def _nearest(name: int, values: np.ndarray) -> np.ndarray:
+    return np.asarray(np.abs(_LADDERS[name] - values[:, None]).argmin(axis=1))
 
 
 class _Search:
-    def __init__(self, weighers: list[Weigher], floors: np.ndarray, memory: np.ndarray, changes: float) -> None:
-        self.weighers, m = weighers, len(floors)
-        self.span = sum(weigher.gaps.sum() for weigher in weighers)
-        self.usual = _USUAL_KINDS if m == 1 else np.append(0.4, 0.6 * _USUAL_KINDS[1:])
-        self.rate, self.kinds, self.floors = expected_rate(changes, self.span), self.usual, floors
-        self.least = dict.fromkeys(_LADDERS, 0)
-        self.barred = len(weighers[0].track.bars) > 0
-        starts = {MEMORY: memory, JUMP: 3.0, TURN: 10 * self.rate, WILD: 0.01, WHITE: 10.0 * self.barred}
-        self.rungs = {
-            name: np.abs(_LADDERS[name] - np.broadcast_to(value, m)[:, None]).argmin(axis=1) for name, value in starts.items()
-        }
-        self.least[TURN] = int(np.searchsorted(_LADDERS[TURN], 4 / self.span))
-        self.rungs[TURN] = np.maximum(self.rungs[TURN], self.least[TURN])
-        self.scores, self.changes, self.counts = self._weigh(self.rungs)
+    def __init__(self, weighers: list[Weigher], floors: np.ndarray, rungs: Rungs, changes: float | None) -> None:
+        """`changes` is the number to expect at first, or None to allow none."""
+        self.weighers, self.floors = weighers, floors
+        self.kinds = self.usual = _USUAL_KINDS if len(floors) == 1 else np.append(0.4, 0.6 * _USUAL_KINDS[1:])
+        self.rate = 0.0 if changes is None else _expected_rate(changes, self.span)
+        self.least = dict.fromkeys(_LADDERS, 0) | {TURN: int(np.searchsorted(_LADDERS[TURN], 4 / self.span))}
+        self.rungs = rungs | {TURN: np.maximum(_nearest(TURN, np.full(len(floors), 10 * self.rate)), self.least[TURN])}
+        self.evidence = self._weigh(self.rungs)
 
-    def assumed(self, rungs: dict[int, np.ndarray]) -> Assumptions:
+    @property
+    def span(self) -> float:
+        return float(sum(weigher.span for weigher in self.weighers))
+
+    @property
+    def changes(self) -> float:
+        return float(self.evidence.probability.sum())
+
+    def assumed(self, rungs: Rungs) -> Assumptions:
         columns = np.empty((len(self.floors), FLOOR + 1))
         for name, ladder in _LADDERS.items():
             columns[:, name] = ladder[rungs[name]]
@@ -78,61 +96,121 @@ class _Search:
         columns[:, [JUMP, TURN]] *= np.sqrt(1 + columns[:, [WHITE]])
         return Assumptions(self.rate, self.kinds, columns)
 
-    def _weigh(self, rungs: dict[int, np.ndarray]) -> tuple[np.ndarray, float, np.ndarray]:
+    def _weigh(self, rungs: Rungs) -> Evidence:
+        """The evidence of all weighers together, less the price of white noise unless error bars call for it."""
         assumed = self.assumed(rungs)
-        found = [weigher(assumed) for weigher in self.weighers]
-        scores = np.sum([part.loglik for part in found], axis=0) - 2.0 * (rungs[WHITE] > 0)
-        return scores, sum(part.probability.sum() for part in found), np.sum([part.kinds for part in found], axis=0)
+        parts, logliks, kinds = zip(*(weigher(assumed) for weigher in self.weighers), strict=True)
+        probability, barred = np.concatenate(parts), len(self.weighers[0].track.bars) > 0
+        price = 0.0 if barred else _WHITE_PRICE[0] + _WHITE_PRICE[1] * len(probability)
+        return Evidence(probability, sum(logliks) - price * (rungs[WHITE] > 0), sum(kinds))
 
-    def climb(self, name: int) -> None:
-        """Move each column up or down the ladder of one setting, all columns in the same passes."""
-        first = self.rungs[name]
-        for direction in (1, -1):
-            moving, stride = self.rungs[name] == first, 1
-            while True:
-                tried = np.clip(self.rungs[name] + direction * stride * moving, self.least[name], len(_LADDERS[name]) - 1)
-                if np.all(tried == self.rungs[name]):
-                    break
-                scores, changes, counts = self._weigh(self.rungs | {name: tried})
-                moving = (tried != self.rungs[name]) & (scores > self.scores + _WORTHWHILE)
-                if moving.any():
-                    self.rungs[name], self.scores = np.where(moving, tried, self.rungs[name]), np.where(moving, scores, self.scores)
-                    self.changes, self.counts = changes, counts
+    def offer(self, tried: Rungs) -> np.ndarray:
+        """Move the columns that gain by it to these rungs, and say which did."""
+        differs = np.any([rung != self.rungs[name] for name, rung in tried.items()], axis=0)
+        if not differs.any():
+            return np.asarray(differs)
+        found, before = self._weigh(self.rungs | tried), self.evidence.loglik
+        gains = differs & (found.loglik > before + _WORTHWHILE)
+        if gains.any():
+            self.rungs = self.rungs | {name: np.where(gains, rung, self.rungs[name]) for name, rung in tried.items()}
+            self.evidence = found._replace(loglik=np.where(gains, found.loglik, before))
+        return np.asarray(gains)
+
+    def _moved(self, name: int, by: np.ndarray) -> np.ndarray:
+        return np.asarray(np.clip(self.rungs[name] + by, self.least[name], len(_LADDERS[name]) - 1))
+
+    def climb(self, *moves: dict[int, int]) -> None:
+        """Repeat each move, or its opposite, while it gains. All columns climb in the same passes."""
+        for move in moves:
+            waiting = np.ones(len(self.floors), bool)
+            for sign in (1, -1):
+                moving = waiting
+                while moving.any():
+                    moving = self.offer({name: self._moved(name, sign * by * moving) for name, by in move.items()})
+                    waiting = waiting & ~moving
+
+    def climb_noise(self) -> None:
+        self.climb({MEMORY: 1}, {WILD: 1})
+        if self.rungs[WHITE].any():
+            self.climb({WHITE: 1}, {WHITE: 1, MEMORY: 2}, {MEMORY: 1})
 
     def recount(self) -> None:
-        self.rate = expected_rate(self.changes, self.span)
-        self.kinds = (self.counts + _KIND_PRIOR * self.usual) / (self.counts.sum() + _KIND_PRIOR)
-        self.scores, self.changes, self.counts = self._weigh(self.rungs)
+        self.rate = _expected_rate(self.changes, self.span)
+        self.kinds = (self.evidence.kinds + _KIND_PRIOR * self.usual) / (self.evidence.kinds.sum() + _KIND_PRIOR)
+        self.evidence = self._weigh(self.rungs)
 
-    def round(self, *names: int) -> None:
+    def extend(self, whole: Weigher) -> None:
+        """Go from a sample to the whole series, and learn the rate again if the sample was not typical."""
+        self.weighers = [whole]
+        self.evidence = self._weigh(self.rungs)
+        rate = _expected_rate(self.changes, self.span)
+        if self.rate and not 0.2 < rate / self.rate < 5:
+            self.rate = rate
+            self.evidence = self._weigh(self.rungs)
+
+    def improve(self) -> float:
+        """One round over everything. Returns the gain."""
+        before = self.score
         self.recount()
-        for name in names:
-            self.climb(name)
+        if self.changes > 0.4:
+            self.climb({TURN: 1}, {JUMP: 1})
+        self.climb_noise()
+        return self.score - before
 
     @property
     def score(self) -> float:
-        return float(self.scores.sum()) - _price(self.rate * self.span)
+        """Fitting the rate, the kinds and the sizes of changes gains a little by chance, and that is taken off."""
+        return float(self.evidence.loglik.sum() - 1.5 * np.log1p(self.rate * self.span))
+
+    def odds_against(self, steady: "_Search") -> float:
+        """The log-odds of at least one change. This search's own likelihood includes the chance of none."""
+        expected = self.rate * self.span
+        unchanged = _Search(self.weighers, self.floors, self.rungs, None).evidence
+        none = unchanged.loglik.sum() - expected - self.evidence.loglik.sum()
+        some = np.log(max(-np.expm1(min(none, 0.0)), 1e-9) / -np.expm1(-expected))
+        memory = max(0.0, *map(neighbour_correlation, self.assumed(self.rungs).columns))
+        return float(self.score + some - steady.score - _CAUTION[0] - _CAUTION[1] * memory)
 
 
 def learn(track: Track) -> Learnt:
-    rows, m = track.y.shape
-    length = SAMPLE // _WINDOWS
+    (rows, m), length = track.y.shape, SAMPLE // _WINDOWS
     firsts = np.linspace(0, rows - length, _WINDOWS).astype(int)
     parts = [track] if rows <= SAMPLE else [track.part(slice(first, first + length)) for first in firsts]
-    weighers, floors = [Weigher(part) for part in parts], np.array([noise_floor(column) for column in track.y.T])
-    memory = np.mean([[_lag_correlation(column) for column in part.y.T] for part in parts], axis=0)
-    searches = [_Search(weighers, floors, memory, 0.0)]
-    if memory.max() > 0.15:
-        searches.append(_Search(weighers, floors, np.zeros(m), min(rows, SAMPLE) / 60))
-        searches[0].round(MEMORY, WHITE, MEMORY)
-        searches[1].round(TURN, JUMP, MEMORY)
+    weighers, floors = [Weigher(part) for part in parts], np.array([_noise_floor(column) for column in track.y.T])
+    near, far = np.mean([[_memories(column) for column in part.y.T] for part in parts], axis=0).T
+    first = {MEMORY: 0.0, JUMP: 3.0, WILD: 0.01, WHITE: 10.0 * (len(track.bars) > 0)}
+    plain = {name: _nearest(name, np.full(m, value)) for name, value in first.items()}
+
+    steady = _Search(weighers, floors, plain | {MEMORY: _nearest(MEMORY, near)}, None)
+    steady.climb_noise()
+    simple = steady.rungs
+    for white in (0.3, 1.0, 3.0, 10.0, 100.0):
+        steady.offer({MEMORY: _nearest(MEMORY, far), WHITE: _nearest(WHITE, np.full(m, white))})
+    steady.climb_noise()
+
+    searches = [_Search(weighers, floors, steady.rungs, 0.0)]
+    if (steady.rungs[MEMORY] > plain[MEMORY]).any():
+        searches.append(_Search(weighers, floors, plain, min(rows, SAMPLE) / 60))
+        searches[0].recount()
+        searches[0].offer({name: simple[name] for name in (MEMORY, WHITE)})
         for search in searches:
-            search.recount()
+            search.improve()
+        if all(np.array_equal(searches[0].rungs[name], searches[1].rungs[name]) for name in (MEMORY, WHITE)):
+            searches = [max(searches, key=lambda search: search.score)]
+    for search in searches:
+        for _ in range(4):
+            if search.score < max(other.score for other in searches) - 15 or search.improve() < 1.5:
+                break
     best = max(searches, key=lambda search: search.score)
-    for _ in range(3):
-        before = best.score
-        best.round(TURN, JUMP, WILD, MEMORY, *([WHITE] if best.barred or best.assumed(best.rungs).columns[:, MEMORY].max() > 0.25 else []))
-        if best.score < before + 1.5:
-            break
     best.recount()
-    return Learnt(best.assumed(best.rungs), best.score)
+    if rows > SAMPLE:
+        whole = Weigher(track, count_kinds=False)
+        best.extend(whole)
+        steady.extend(whole)
+        if best.score < steady.score + _DECISIVE:
+            steady.climb({MEMORY: 1})
+    # Each pass takes the noise as known. Weighing the two accounts against each other allows for that.
+    odds, winner = best.odds_against(steady), max(best, steady, key=lambda search: search.score)
+    belief = 1 / (1 + np.exp(-np.clip(odds, -50, 50)))
+    probability = best.evidence.probability * min(belief / np.clip(best.changes, 1e-9, 1.0), 1.0)
+    return Learnt(winner.assumed(winner.rungs)._replace(rate=best.rate), winner.score, probability)

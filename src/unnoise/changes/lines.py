@@ -69,7 +69,9 @@ def _lines(y: np.ndarray, white: Whitener, floor: float, segments: int) -> Lines
     noise = np.maximum(np.where(count > 3, squares / np.maximum(count - 2, 1), overall), floor)
     sloped = slope**2 * white.spread > noise * (np.log(count + 1) + 3) * (1 + 4 / np.maximum(count, 1))
     parts = white.centre, level, slope * sloped, noise / white.mass, sloped * noise / white.spread, noise, count
-    return Lines(*(np.append(np.where(count > 0, part, np.nan), np.full(segments - len(count), np.nan)) for part in parts))
+    return Lines(
+        *(np.append(np.where(count > 0, part, np.nan), np.full(segments - len(count), np.nan)) for part in parts)
+    )
 
 
 def _segment_medians(values: np.ndarray, segment: np.ndarray) -> np.ndarray:
@@ -96,6 +98,6 @@ def fit_lines(
     apart = np.abs(y - around) * weights**0.5 > _OUTLYING * usual
     lines = without(apart & ~apart.all())
     off = np.abs(y - lines.at(time, segment)) * np.sqrt(weights / lines.noise_var[segment])
-    wild = (off > _OUTLYING) & (apart | (off * (1 - memory**2) ** 0.5 > _OUTLYING))
+    wild = (off > _OUTLYING) & (apart | (memory < 0.5))
     outlier[seen] = wild
     return lines if np.array_equal(wild, apart) or wild.all() else without(wild), outlier

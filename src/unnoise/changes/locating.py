@@ -28,13 +28,19 @@ class Found(NamedTuple):
         return Found(*(part[which] for part in self))
 
 
+def segment_of(found: Found, rows: int) -> np.ndarray:
+    return np.repeat(np.arange(len(found.location) + 1), np.diff(found.location, prepend=0, append=rows))
+
+
 def _spread(left: np.ndarray, first: int, stop: int, background: float, reach: int) -> tuple[int, int]:
     """Widen a stretch of `left`, the probability not yet claimed, towards whichever side offers more."""
     mass, lowest, highest = left[first:stop].sum(), max(first - reach, 0), stop + reach
     while mass < 0.995:
         width = max((stop - first) // 3, 1)
         sides = left[max(first - width, lowest) : first], left[stop : min(stop + width, highest)]
-        offers = [more if side.size and side.min() >= 0 and mass + (more := side.sum()) < 1.1 else 0.0 for side in sides]
+        offers = [
+            more if side.size and side.min() >= 0 and mass + (more := side.sum()) < 1.1 else 0.0 for side in sides
+        ]
         if max(offers) <= background * width:
             break
         mass += max(offers)

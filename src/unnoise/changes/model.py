@@ -12,11 +12,12 @@ from unnoise._kernels import segments
 from unnoise._kernels.buffers import new_space
 from unnoise._kernels.lanes import WIDTH
 from unnoise._kernels.particles import MEAN, factor_field, signal_field
-from unnoise._kernels.segments import FLOOR, FREEDOM, MEMORY, SHARE, SQUARES
+from unnoise._kernels.segments import FREEDOM, MEMORY, SHARE, SQUARES, WHITE
 
-SHORTEST = 3  # rows in a segment; anything briefer counts as outliers
+SHORTEST = 3  # rows; an excursion no longer than this counts as outliers
 _HYPOTHESES = 20
 _OPENING = 24  # rows from which the first noise variance is guessed
+_FIRST_FREEDOM = 4.0
 _FIRST_SLOPES = np.array([0.0, 0.0, 1.0, 5.0, 25.0, 125.0, 625.0, 3125.0])  # sd of the rise over the whole series
 _FIRST_SHARES = np.array([0.0, 0.5, 0.1, 0.1, 0.1, 0.1, 0.05, 0.05])
 
@@ -52,7 +53,8 @@ class Weigher:
         self.track, (rows, m) = track, track.y.shape
         self.gaps = np.diff(track.time, prepend=track.time[0] - 1.0)
         self.exposure = self.gaps.copy()
-        self.exposure[: SHORTEST - 1] = self.exposure[rows - SHORTEST + 2 :] = 0.0
+        self.exposure[0] = 0.0
+        self.span = float(self.gaps.sum())
         self.space = new_space(3, 1, WIDTH)
         self.record = segments.Record(
             np.empty((rows, _HYPOTHESES), np.float32),
@@ -64,20 +66,22 @@ class Weigher:
         self.prior = np.zeros((signal_field(3), m, WIDTH))
         slopes = (_FIRST_SLOPES / (track.time[-1] - track.time[0] + 1)) ** 2
         for k, column in enumerate(track.y.T):
-            first = column[np.flatnonzero(column == column)[:_OPENING]]
-            steps = np.sort(np.diff(first) ** 2)
-            variance = 0.75 * steps[: len(steps) - len(steps) // 8].mean() if len(steps) else 1.0
-            self.prior[MEAN, k], self.prior[SQUARES, k] = np.median(first[:5]) if len(first) else 0.0, variance
-        self.prior[SHARE], self.prior[FREEDOM] = _FIRST_SHARES, 1.0
+            opening = np.flatnonzero(column == column)[:_OPENING]
+            first, bars = column[opening], track.bars[opening, k] if len(track.bars) else np.ones(len(opening))
+            if len(first) > 1:
+                steps = np.sort((np.diff(first) - np.median(np.diff(first))) ** 2 * 2 / (bars[1:] + bars[:-1]))
+                self.prior[SQUARES, k] = _FIRST_FREEDOM * np.minimum(steps, 6 * steps[2 * len(steps) // 3]).mean()
+                self.prior[MEAN, k] = np.median(first[:5])
+        self.prior[SHARE], self.prior[FREEDOM] = _FIRST_SHARES, _FIRST_FREEDOM
         self.prior[factor_field(3, 0, 0)], self.prior[factor_field(3, 1, 1)] = 9.0 * (1 + slopes), slopes
 
     def __call__(self, assumed: Assumptions) -> Evidence:
         (rows, m), settings = self.track.y.shape, assumed.columns
         table = np.zeros((len(self.prior), _HYPOTHESES, m, WIDTH))
         table[:, 0] = self.prior
-        table[SQUARES, 0] = np.maximum(table[SQUARES, 0], settings[:, FLOOR, None])
+        table[SQUARES, 0] = table[SQUARES, 0] / (2 / (1 + settings[:, [MEMORY]]) + 2 * settings[:, [WHITE]])
         table[factor_field(3, 2, 2), 0] = 1 / (1 - settings[:, MEMORY, None] ** 2)
-        table[factor_field(3, 0, 0), 0] += table[factor_field(3, 2, 2), 0]
+        table[factor_field(3, 0, 0), 0] += table[factor_field(3, 2, 2), 0] + 9 * settings[:, [WHITE]]
         chance, loglik, probability = np.minimum(assumed.rate * self.exposure, 0.5), np.zeros(m), np.empty(rows)
         segments.weigh_changes(
             self.space,
@@ -94,4 +98,6 @@ class Weigher:
             probability,
         )
         kinds = self.record.kinds
-        return Evidence(probability, loglik, probability[1:] @ kinds[:-1] + kinds[-1] if len(kinds) else np.zeros(WIDTH))
+        return Evidence(
+            probability, loglik, probability[1:] @ kinds[:-1] + kinds[-1] if len(kinds) else np.zeros(WIDTH)
+        )

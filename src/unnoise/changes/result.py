@@ -86,7 +86,10 @@ class Changes:
         return plot_changes(self)
 
     def __repr__(self) -> str:
-        listed = [f"{row} ({kind}, p={p:.2f})" for row, kind, p in zip(self.locations[:6], self.kind, self.confidence, strict=False)]
-        count = len(self.locations)
+        listed = [
+            f"{row} ({kind}, p={p:.2f})"
+            for row, kind, p in zip(self.locations[:6], self.kind, self.confidence, strict=False)
+        ]
+        count, names = len(self.locations), self.series.labels.names
         what = f"{count} at {', '.join(listed)}{', ...' * (count > 6)}" if count else "none"
-        return f"Changes({len(self.mean)} rows of {', '.join(self.series.labels.names)}: {what})"
+        return f"Changes({len(self.mean)} rows of {', '.join(names[:6])}{', ...' * (len(names) > 6)}: {what})"

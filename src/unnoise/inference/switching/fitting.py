@@ -95,7 +95,8 @@ def fit_pooled(model: Model, pool: list[Series], method: Mixture | None = None) 
         raise ValueError(f"the model has {p} free values; the most for a switching model is {MAX_UNKNOWNS}")
     if p and readings <= p + settled.n_sensors:
         raise ValueError(
-            f"y has {readings} readings, too few to learn {', '.join(settled.free)}; give more, or give some of the values"
+            f"y has {readings} readings, too few to learn {', '.join(settled.free)}; "
+            "give more, or give some of the values"
         )
     coordinates, only = Coordinates.of(settled.unknowns(longest)), np.zeros(1, np.int64)
 

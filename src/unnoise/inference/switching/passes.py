@@ -6,11 +6,13 @@ import numpy as np
 
 from unnoise._kernels import hindsight, mixture
 from unnoise._kernels.buffers import new_space
+from unnoise._kernels.constants import DIFFUSE
 from unnoise._kernels.lanes import WIDTH
 from unnoise._kernels.mixture import Particles, Settings, Trace
 from unnoise._kernels.particles import LOG_WEIGHT, MODE, NEVER, QUIET, Moments, groups_of, signal_field
 from unnoise.inference import engine
 from unnoise.inference.switching.method import Mixture
+from unnoise.models.start import as_if_diffuse, mark_unknown
 from unnoise.models.switching import SwitchingModel, gaps_of
 from unnoise.models.system import System
 from unnoise.series import Series
@@ -34,6 +36,22 @@ def _unfolded(system: System, series: Series) -> System:
     transition, process_cov = np.empty((2, 1, steps, n * n))
     mixture.unfold(new_space(n, 1, fixed=False), system, gaps, transition[0], process_cov[0])
     return system._replace(transition=transition, process_cov=process_cov)
+
+
+def _equally_wide(systems: list[System]) -> list[System]:
+    """Give all modes the same wide start, so that its size favours none of them."""
+    if not any(system.wide.size for system in systems):
+        return systems
+    n, result = systems[0].n_states, []
+    wide = np.max([system.wide for system in systems if system.wide.size], axis=0)
+    for system in systems:
+        start = system.initial_cov.copy()
+        variances = start[..., :: n + 1]
+        unknown = (variances >= DIFFUSE) | (system.wide > 0 if system.wide.size else False)
+        own = np.where(unknown, wide, 0.0)
+        variances[own > 0] = own[own > 0]
+        result.append(system._replace(initial_cov=start, wide=own))
+    return result
 
 
 def _stacked(systems: list[System]) -> System:
@@ -61,7 +79,8 @@ class Passes:
     def __init__(self, model: SwitchingModel, series: Series, method: Mixture) -> None:
         regimes = model.regimes(series)
         self.series, self.method, self.readings = series, method, engine.readings_of(series)
-        self.system = _stacked([_unfolded(system, series) for system in regimes.systems])
+        self.systems = _equally_wide([_unfolded(system, series) for system in regimes.systems])
+        self.system, self.likeliest = _stacked(self.systems), self.systems[regimes.initial.argmax()]
         self.rows, self.n, self.m, self.modes = (
             len(series.y),
             self.system.n_states,
@@ -122,6 +141,8 @@ class Passes:
         """Returns -1, or the row at which the filter stopped."""
         method = self.method
         settings = settings or Settings(method.particles, self.scheme, bool(method.learn_noise), method.window)
+        if self.likeliest.wide.size and not particles.counters[mixture.ROWS]:
+            particles.loglik[:] = engine.loglik_of(as_if_diffuse(np.zeros((1, 3)), self.likeliest, np.zeros(1, int)))
         scratch = self._scratch(self.modes * particles.table.shape[1])
         model = (self.space, self.system, self.chain, self.readings)
         return mixture.advance(
@@ -135,6 +156,14 @@ class Passes:
                 "give the modes some measurement noise (noise_sd, observation_cov), and a transition that stays bounded"
             )
 
+    def _marked(self, out: Moments) -> Moments:
+        """With infinity for the variances that are still those of a wide start."""
+        if self.likeliest.wide.size:
+            sd = np.sqrt(out.signal_var)
+            mark_unknown(self.likeliest, out.cov, sd)
+            out.signal_var[np.isinf(sd)] = np.inf
+        return out
+
     def _factors(self, particles: Particles, rows: int) -> np.ndarray:
         """Room for the factors on the noise before each row and after the last; one row where they are not learnt."""
         return particles.noise[:1].repeat(rows + 1 if self.method.learn_noise else 1, axis=0)
@@ -143,7 +172,7 @@ class Passes:
         out, factors = self.moments(self.rows - start), self._factors(particles, self.rows - start)
         trace = {"noise": factors} if self.method.learn_noise else {}
         self.require_possible(self.advance(particles, start, self.rows, out, None, **trace))
-        return out, factors
+        return self._marked(out), factors
 
     def _replayed(
         self, particles: Particles, start: int, factors: np.ndarray, lag: int
@@ -184,7 +213,9 @@ class Passes:
                 )
             for t in range(first, min(stop, free_from)):
                 hindsight.look_back(*model, tables, factors, first, t, t + (lag or 0) + 1, t + 1, futures, 0, *rest)
-        return Moments(*(part[start:] for part in out)), factors[start if self.method.learn_noise else 0 :]
+        return self._marked(Moments(*(part[start:] for part in out))), factors[
+            start if self.method.learn_noise else 0 :
+        ]
 
     def best_path(self, factors: np.ndarray) -> np.ndarray:
         """The most probable history of modes that a beam search finds, with these factors on the noise."""
@@ -214,6 +245,6 @@ class Passes:
         owners = [np.append(path[1:], 0)] * 3 + [path] * 4 + [path[:1]] * 2
         stacks = [
             stack[owner, np.minimum(rows[: len(owner)], stack.shape[1] - 1)][None]
-            for stack, owner in zip(self.system[:-2], owners, strict=True)
+            for stack, owner in zip(self.system[:9], owners, strict=True)
         ]
-        return path, System._make([*stacks, self.system.blocks, self.system.rates[:1]])
+        return path, System._make([*stacks, self.system.blocks, self.system.rates[:1], self.systems[path[0]].wide])

@@ -151,7 +151,7 @@ def simulate(model: Model, blank: Series, rng: np.random.Generator) -> ModeSimul
     draws = []
     for passes in passes_of(model, blank, Mixture(particles=1)):
         path, system = passes.draw(rng)
-        draws.append((*linear._draw(system, passes.series, rng), path[:, None]))
+        draws.append((*linear.draw(system, passes.series, rng), path[:, None]))
     states, signal, y, paths = (blank.restored(np.hstack(parts)) for parts in zip(*draws, strict=True))
 
     def flat(values: np.ndarray) -> Any:
