@@ -136,6 +136,16 @@ def test_times_of_day_run_on_past_midnight(read):
     assert read(["06:00", "23:00", "23:30"]).y.tolist() == [0.5, 1.5, 2.5]
 
 
+@pytest.mark.parametrize("scale", [1, 1000])
+def test_times_of_day_run_together_as_numbers(read, scale):
+    digits = scale * pd.date_range("2024-01-01 09:59:40", periods=90, freq="s").strftime("%H%M%S").astype(int)
+    readings = read(digits, "time")
+    assert_array_equal(readings.times, 35980 + np.arange(90))
+    assert_array_equal(readings.time_column()["time"], digits)
+    for plain in (20000 + np.arange(50), 20000 + 100 * np.arange(50)):
+        assert_array_equal(read(plain, "time").times, plain)
+
+
 def test_spreadsheet_day_numbers(read):
     assert read([45292, 45292.5], "date").times[1] == np.datetime64("2024-01-01T12:00")
 

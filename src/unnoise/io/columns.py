@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Sequence
 
-_UNIT = re.compile(r"\s*[(\[]([^()\[\]]*)[)\]]\s*$")
+_UNIT = re.compile(r"[(\[]([^()\[\]]*)[)\]]\s*$")
 _LATITUDE = re.compile(r"(gps |gnss |position )?lat(itude)?( deg(rees)?| dd)?")
 _LONGITUDE = re.compile(r"(gps |gnss |position )?(lon|lng|long|longitude)( deg(rees)?| dd)?")
 

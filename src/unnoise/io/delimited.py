@@ -38,8 +38,10 @@ def _without_footer(body: str, layout: Layout, notes: list[str]) -> str:
     for _ in range(LONGEST_FOOTER):
         start = body.rfind("\n", 0, end) + 1
         line = body[start:end]
+        if line.count('"') % 2:
+            break  # perhaps the end of a quoted field
         if line.strip(' \t,;"\x1a\0') and not re.match(COMMENT, line):
-            if not start or line.count('"') % 2 or not layout.is_footer(line):
+            if not start or not layout.is_footer(line):
                 break
             if layout.data_columns[:1] != [0] and f"\n{line[:4]}" in body[: min(start - 1, 1 << 16)]:
                 break  # "Total" is the label of many rows
@@ -55,7 +57,10 @@ def _without_footer(body: str, layout: Layout, notes: list[str]) -> str:
 def _without_remarks(body: str, header: list[str], notes: list[str]) -> str:
     """Blank out comments and repeats of the header, so that the other lines keep their numbers."""
     if any(mark in body for mark in "#%`") or "\n/" in body:
-        body, count = re.subn(rf"\n{COMMENT}[^\n]*", "\n", body)
+        parts = re.split(r'(?<=[,;|\t])("[^"\n]*\n[^"]*"(?:"[^"]*")*)(?=[,;|\t\n]|$)', body) if '"' in body else [body]
+        cleared = [re.subn(rf"\n{COMMENT}[^\n]*", "\n", part) for part in parts[::2]]  # not inside quoted fields
+        parts[::2], count = [part for part, _ in cleared], sum(count for _, count in cleared)
+        body = "".join(parts)
         notes += [f"Skipped {count} comment line(s) among the rows."] if count else []
     for line in filter(str.strip, header):
         if count := body.count(f"\n{line}\n"):
@@ -76,7 +81,7 @@ def _tabbed(body: str, layout: Layout) -> str:
     return as_text(rows) if '"' in body else "\n".join(map("\t".join, rows))
 
 
-def _source(path: Path, separator: str, width: int, quoted: bool) -> str:
+def _source(path: Path, separator: str, width: int) -> str:
     """SQL for the rows. Nothing is guessed and no error is ignored, so every line comes through as one row."""
     cells = [f"c{k}" for k in range(width + _SPARE)]
     columns = ", ".join(f"{cell}: 'VARCHAR'" for cell in cells)
@@ -91,14 +96,20 @@ def _source(path: Path, separator: str, width: int, quoted: bool) -> str:
     return (
         f"(SELECT ({shape})::TINYINT AS shape, * FROM read_csv({literal(path)}, columns = {{{columns}}}, "
         f"delim = {literal(separator)}, header = false, auto_detect = false, quote = '\"', escape = '\"', "
-        f"new_line = '\\n', null_padding = true, nullstr = '\x01', hive_partitioning = false, parallel = {not quoted}))"
+        f"new_line = '\\n', null_padding = true, nullstr = '\x01', hive_partitioning = false))"
     )
 
 
-def _widest(body: str, separator: str) -> int:
-    """The most fields in a line of a text without quotes."""
-    others = bytes(set(range(256)) - {ord(separator), ord("\n")})
-    return 1 + max(map(len, set(body.encode().translate(None, others).split(b"\n"))))
+def _is_regular(body: str, separator: str, width: int) -> bool:
+    """Whether DuckDB can take the rows as they are: quotes only around whole fields, and no row far too long."""
+    if quotes := body.count('"'):
+        opening = body.count(f'{separator}"') + body.count('\n"') + body.startswith('"')
+        closing = body.count(f'"{separator}') + body.count('"\n') + body.endswith('"')
+        if not 2 * opening == 2 * closing == quotes:
+            return False
+    others = bytes(set(range(256)) - set(f'{separator}"\n'.encode()))
+    skeletons = [line.split(b'"') for line in set(body.encode().translate(None, others).split(b"\n"))]
+    return all(len(parts) % 2 and sum(map(len, parts[::2])) < width + _SPARE for parts in skeletons)
 
 
 def _well_formed(body: str, separator: str, width: int, first_line: int) -> str:
@@ -133,12 +144,7 @@ def text_table(connection: Any, folder: Path, text: str, separator: str | None =
         notes.append(f"Lines {layout.top + 1} to {layout.start} are the header.")
     body = _without_footer(text[sum(map(len, head[: layout.start])) + layout.start :], layout, notes)
     last = body[body.rfind("\n") + 1 :]
-    if (
-        SPACES != layout.separator in last
-        and text.endswith(last)
-        and len(layout.split(last)) < layout.width
-        and '"' not in last
-    ):
+    if text.endswith(last) and 1 < len(layout.split(last)) < layout.width and layout.separator != SPACES:
         body = body[: body.rfind(layout.separator)]  # the writer stopped in this field, so 12 may be the start of 125
     body = _without_remarks(body, head[layout.top : layout.start], notes)
     separator, width = layout.separator, layout.width
@@ -146,7 +152,7 @@ def text_table(connection: Any, folder: Path, text: str, separator: str | None =
         body, separator = _tabbed(body, layout), "\t"
     table = Table(connection, "", layout.names, [], layout.headers[1:], layout.units, bool(layout.headers))
     table.first_line, table.separator, table.notes = layout.start + 1, layout.separator, notes
-    if '"' in body or _widest(body, separator) > width + _SPARE:
+    if not _is_regular(body, separator, width):
         body, separator = _well_formed(body, separator, width, table.first_line), "\t"
     _stage(table, folder / "rows.csv", body, separator)
     return table
@@ -162,6 +168,6 @@ def _stage(table: Table, path: Path, body: str, separator: str) -> None:
     while "\n\n" in body:
         body = body.replace("\n\n", f"\n{filler}\n")
     path.write_text(filler * body.startswith("\n") + body, encoding="utf-8", newline="\n")
-    table.source = _source(path, separator, width, '"' in body)
+    table.source = _source(path, separator, width)
     rows = [row for line in body[:HEAD].split("\n", SAMPLE)[:SAMPLE] if any(row := split(line, separator))]
     table.sample = [[row[k] if k < len(row) else "" for row in rows] for k in range(width)]

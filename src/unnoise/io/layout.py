@@ -83,6 +83,10 @@ def _separator(lines: list[str]) -> str:
             counts[separator] = sum(_is_datum(cell) for row in rows for cell in row[:200])
             shares[separator] = counts[separator] / sum(len(row[:200]) for row in rows)
     best = max((separator for separator in counts if separator != SPACES), key=counts.__getitem__, default=SPACES)
+    if best == "," and (
+        rivals := [other for other in "\t;|" if other in counts and "," not in lines[0] and other in lines[0]]
+    ):
+        return rivals[0]  # the header tells
     if best == "," and shares.get(SPACES, 0) > shares[","]:
         return SPACES
     if best in (",", SPACES) and all(is_number(line.strip()) or is_missing(line) for line in later):
@@ -153,8 +157,20 @@ def _is_units(row: list[str]) -> bool:
     return sum(_UNIT.fullmatch(cell) is not None for cell in row) > len(row) / 2
 
 
+def _unbroken(lines: Sequence[str]) -> list[str]:
+    """The lines, with the rest of a quoted field that holds line breaks moved up to where it starts."""
+    whole = list(lines)
+    for i, line in enumerate(whole):
+        if line.count('"') % 2 and re.search(r'(^|[,;|\t])"([^"]|"")*+$', line) and not _COMMENT.match(line):
+            ends = (j + 1 for j in range(i + 1, min(i + 20, len(whole))) if whole[j].count('"') % 2)
+            end = next(ends, i + 1)
+            whole[i:end] = [" ".join(whole[i:end])] + [""] * (end - i - 1)
+    return whole
+
+
 def find_layout(lines: Sequence[str], separator: str | None = None) -> Layout:
     """Lay out a table from its first lines."""
+    lines = _unbroken(lines)
     places = [i for i, line in enumerate(lines) if line.strip(' \t,;"\r\n') and not _COMMENT.match(line)]
     if not places:
         raise ValueError("there are no rows: the file is empty, or holds only comments")
@@ -166,8 +182,8 @@ def find_layout(lines: Sequence[str], separator: str | None = None) -> Layout:
     later = later[:: len(later) // 60 + 1]
     later = [row for row in later if any(map(_is_datum, row))] or later
     width = Counter(map(len, reversed(later))).most_common(1)[0][0]
-    if width > MAX_COLUMNS:
-        raise ValueError(f"the table has {width} columns, and the most is {MAX_COLUMNS}; put time down the rows")
+    if (widest := max(map(len, rows))) > MAX_COLUMNS:
+        raise ValueError(f"the table has {widest} columns, and the most is {MAX_COLUMNS}; put time down the rows")
     kinds = [Counter(cell_kind(row[k]) for row in later if k < len(row)) for k in range(width)]
     columns = [k for k, seen in enumerate(kinds) if seen.total() - seen["missing"] > 2 * seen["text"]]
     first = _first_data_row(rows, columns, width) if columns else 1

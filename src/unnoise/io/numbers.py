@@ -13,7 +13,7 @@ _MISSING = re.compile(
     re.IGNORECASE,
 )
 _CURRENCY = "$€£¥"
-_PLAIN = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+_PLAIN = re.compile(r"[-+]?(\d++\.?\d*+|\.\d+)([eE][-+]?\d+)?")
 _NUMBER = {
     decimal: re.compile(
         rf"(?P<sign>[-+]?)[{_CURRENCY}]? ?(?P<late>-?)"
@@ -34,6 +34,8 @@ def is_missing(cell: str) -> bool:
 
 
 def _match(cell: str, decimal: str) -> re.Match[str] | None:
+    if len(cell) > 400:
+        return None
     text = unicodedata.normalize("NFKC", cell).strip().replace("\u2212", "-").removeprefix("'")
     if negative := re.fullmatch(r"\((.+)\)|([\d.,]+)-", text):  # as accountants write it
         text = f"-{negative[1] or negative[2]}"

@@ -1,5 +1,7 @@
 """The DuckDB connection that parses and writes tables, and the quoting that keeps users' text out of its SQL."""
 
+import errno
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -29,6 +31,9 @@ def database() -> Iterator[tuple[Any, Path]]:
             try:
                 yield connection, folder
             except duckdb.Error as error:
+                for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                    if os.strerror(code) in str(error):
+                        raise OSError(code, os.strerror(code)) from None
                 kind = OSError if isinstance(error, duckdb.IOException) else ValueError
                 message = str(error).partition("\n")[0].partition("Error: ")[2]
                 raise kind(re.sub(r"""["'][^"']*\.unnoise-[^"']*["']""", "", message).replace(" ,", ",")) from None

@@ -27,12 +27,16 @@ class TimeStyle:
     utc: bool = False  # they had a zone, and are now in UTC
     tick: str | None = None  # the unit of Unix times
     clock: bool = False  # times of day without a date, now in seconds
+    packed: int = 0  # they were numbers like 74852 for 07:48:52, times this
 
     def written(self, times: np.ndarray) -> np.ndarray:
         if self.tick and times.dtype.kind == "M":
             whole = times.astype(f"M8[{self.tick}]")
             exact = np.all(whole == times)
             return whole.astype(np.int64) if exact else (times - np.datetime64(0, "s")) / np.timedelta64(1, self.tick)
+        if self.packed:
+            digits = np.round((times // 3600 * 10000 + times // 60 % 60 * 100 + times % 60) * self.packed, 6)
+            return digits.astype(np.int64) if np.all(digits % 1 == 0) else digits
         if self.clock and len(times):
             unit = "s" if np.all(times % 1 == 0) else "ms" if np.all(np.round(times, 3) == times) else "us"
             hours, rest = np.divmod(np.rint(times * 1e6).astype(np.int64), 3_600_000_000)
@@ -180,10 +184,8 @@ def _local_offsets(table: Table, column: int, local: np.ndarray, name: str) -> n
         raise ValueError(f"--timezone {name!r} is not a known zone; give one like Europe/Berlin or UTC") from None
     quarters, codes = np.unique(local.astype("M8[15m]"), return_inverse=True)
     moments = [moment or datetime.datetime(2000, 1, 1) for moment in quarters.astype("M8[s]").tolist()]
-    first, second = (
-        np.array([moment.replace(tzinfo=zone, fold=fold).utcoffset().total_seconds() for moment in moments])[codes]
-        for fold in (0, 1)
-    )
+    offsets = [[zone.utcoffset(moment.replace(fold=fold)) for moment in moments] for fold in (0, 1)]
+    first, second = np.array(offsets, "m8[s]").astype(np.float64)[:, codes]
     if (skipped := first < second).any():
         raise table.fault(int(skipped.argmax()), column, f"clocks in {name} skipped this time; is --timezone right?")
     twice = np.flatnonzero(first > second)
@@ -211,12 +213,42 @@ def _refuse_repeated_hour(table: Table, column: int, local: np.ndarray) -> None:
             raise table.fault(row + 1, column, problem + "Europe/Berlin, or UTC to take the times as they stand")
 
 
+def _past_midnights(seconds: np.ndarray) -> np.ndarray:
+    """Times of day, counted on from the first day."""
+    seen = np.flatnonzero(seconds == seconds)
+    if len(seen) > 1 and seconds[seen].max() <= 86400:
+        steps = np.diff(seconds[seen])
+        forwards = np.median((steps + 43200) % 86400 - 43200) >= 0 or np.all(steps >= 0)
+        midnights = np.where(steps < -43200, 1, -1 * (steps > 82800)) if forwards else -1 * (steps > 43200)
+        days = np.concatenate([[0], np.cumsum(midnights)])
+        seconds[seen] += 86400 * (days - days.min())
+    return seconds
+
+
+def _unpacked(digits: np.ndarray) -> np.ndarray | None:
+    """Seconds, if the numbers are times of day written hhmmss: they go from 59 to the next hundred in a usual step."""
+    if not 10_000 < np.fmax.reduce(digits) < 240_000 or np.any(digits[:200] % 100 >= 60):
+        return None
+    minutes, seconds = np.divmod(digits, 100)
+    if np.any((seconds >= 60) | (minutes % 100 >= 60) | (digits < 0)):
+        return None
+    seconds = _past_midnights(seconds + 60 * (minutes % 100) + 3600 * (minutes // 100))
+    steps, turning = np.abs(np.diff(seconds)), np.diff(minutes) != 0
+    within = steps[~turning & (steps > 0)]
+    usual = turning.any() and len(within) > 5 and np.median(steps[turning]) <= min(3 * np.median(within), 30)
+    return seconds if usual else None
+
+
 def _numbers(table: Table, column: int, decimal: str | None) -> tuple[np.ndarray, TimeStyle]:
     values = table.numbers(column, decimal)[0]
     seen = values[values == values]
     if re.fullmatch("date|datum|date ?time", bare(table.names[column])) and np.all((seen > 20000) & (seen < 50000)):
         table.notes.append(f"{table.names[column]} was read as spreadsheet dates, which count days from 1899-12-30.")
         return np.datetime64("1899-12-30", "us") + _micros(np.round(86400 * values, 2)), TimeStyle()
+    for scale in (1, 100, 1000):
+        if (seconds := _unpacked(values / scale)) is not None:
+            table.notes.append(f"{table.names[column]} was read as times of day, written hhmmss.")
+            return seconds, TimeStyle(clock=True, packed=scale)
     tick = unix_tick(seen)
     if np.all(values == np.floor(values)) and np.abs(values).max() < 9e18:
         if np.abs(values).max() > 2**53:
@@ -240,15 +272,7 @@ def read_times(
         return _numbers(table, column, decimal)
     if set(roles) == {"clock"}:
         seconds, offsets = _clock(table, column)
-        seconds = seconds - np.nan_to_num(offsets)
-        seen = np.flatnonzero(seconds == seconds)
-        if len(seen) and seconds[seen].max() <= 86400:  # count the midnights that were passed
-            steps = np.diff(seconds[seen])
-            forwards = len(steps) == 0 or np.median((steps + 43200) % 86400 - 43200) >= 0 or np.all(steps >= 0)
-            midnights = np.where(steps < -43200, 1, -1 * (steps > 82800)) if forwards else -1 * (steps > 43200)
-            days = np.concatenate([[0], np.cumsum(midnights)])
-            seconds[seen] += 86400 * (days - days.min())
-        return seconds, TimeStyle(clock=True)
+        return _past_midnights(seconds - np.nan_to_num(offsets)), TimeStyle(clock=True)
     if "clock" in roles:
         seconds, offsets = _clock(table, roles["clock"])
         local = _stamps(table, roles["day"], day_first)[0] + _micros(seconds)

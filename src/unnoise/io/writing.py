@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from unnoise.io.atomic import replacing
+from unnoise.io.atomic import replacing, scratch
 from unnoise.io.sql import database, identifier, literal
 
 TABLE_FORMATS = {
@@ -97,29 +97,29 @@ def _write_xlsx(columns: dict[str, np.ndarray], path: Path) -> None:
         raise error.args[0] from None
 
 
+def _write_text_or_parquet(columns: dict[str, np.ndarray], path: Path, suffix: str, utc: bool) -> None:
+    scanned, listed = {}, []
+    for k, (name, values) in enumerate(columns.items()):
+        scanned[f"c{k}"], expression = _column(f"c{k}", values, suffix, utc)
+        listed.append(f"{expression} AS {identifier(csv_text(name) if 'csv' in TABLE_FORMATS[suffix] else name)}")
+    with database() as (connection, _):
+        connection.register("result", scanned)
+        query = f"SELECT {', '.join(listed)} FROM result"
+        connection.execute(f"COPY ({query}) TO {literal(path.absolute())} ({TABLE_FORMATS[suffix]})")
+
+
 def write_table(columns: Mapping[str, np.ndarray], path: Path | None = None, utc: bool = False) -> None:
     """Replace the file atomically, or write CSV to standard output. `utc` marks the dates as being in UTC."""
     suffix, arrays = table_format(path), {name: np.asarray(values) for name, values in columns.items()}
-    if path is not None and suffix == ".xlsx":
-        with replacing(path) as temporary:
-            _write_xlsx(arrays, temporary)
-        return
-    scanned, listed = {}, []
-    for k, (name, values) in enumerate(arrays.items()):
-        scanned[f"c{k}"], expression = _column(f"c{k}", values, suffix, utc)
-        listed.append(f"{expression} AS {identifier(csv_text(name) if 'csv' in TABLE_FORMATS[suffix] else name)}")
-    with database() as (connection, folder):
-        connection.register("result", scanned)
-
-        def copy_to(target: Path) -> None:
-            query = f"SELECT {', '.join(listed)} FROM result"
-            connection.execute(f"COPY ({query}) TO {literal(target.absolute())} ({TABLE_FORMATS[suffix]})")
-
-        if path is not None:
-            with replacing(path) as temporary:
-                copy_to(temporary)
-            return
-        copy_to(folder / "result.csv")
-        with (folder / "result.csv").open("rb") as written:
-            shutil.copyfileobj(written, sys.stdout.buffer)
+    if path is None:
+        with scratch() as folder:
+            _write_text_or_parquet(arrays, folder / "result.csv", suffix, utc)
+            with (folder / "result.csv").open("rb") as written:
+                shutil.copyfileobj(written, sys.stdout.buffer)
         sys.stdout.buffer.flush()
+        return
+    with replacing(path) as temporary:
+        if suffix == ".xlsx":
+            _write_xlsx(arrays, temporary)
+        else:
+            _write_text_or_parquet(arrays, temporary, suffix, utc)

@@ -61,13 +61,13 @@ def panels(rows: int = 1, height: float | None = None) -> tuple[Sheet, list[Any]
     return figure, [styled(axes) for axes in figure.subplots(rows, sharex=True, squeeze=False)[:, 0]]
 
 
-def _dated(axes: Any, t: np.ndarray) -> None:
+def label_dates(axes: Any, t: np.ndarray) -> None:
     if t.dtype.kind == "M":
         axes.xaxis.set_major_locator(locator := AutoDateLocator())
         axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))
 
 
-def _extremes(values: np.ndarray) -> np.ndarray:
+def extreme_rows(values: np.ndarray) -> np.ndarray:
     """The rows to draw: all of a short series, and of a long one the lowest and highest of each stretch."""
     size = len(values) // MOST_DRAWN
     if size < 3:
@@ -80,7 +80,7 @@ def _extremes(values: np.ndarray) -> np.ndarray:
 
 def draw_readings(axes: Any, t: np.ndarray, y: np.ndarray, label: str | None = "readings") -> None:
     t, y = np.asarray(t), np.asarray(y)
-    rows = np.union1d(_extremes(y), np.arange(0, len(y), len(y) // (5 * MOST_DRAWN) + 1))
+    rows = np.union1d(extreme_rows(y), np.arange(0, len(y), len(y) // (5 * MOST_DRAWN) + 1))
     axes.plot(
         t[rows],
         y[rows],
@@ -90,7 +90,7 @@ def draw_readings(axes: Any, t: np.ndarray, y: np.ndarray, label: str | None = "
         label=label,
         rasterized=len(rows) > MOST_DRAWN,
     )
-    _dated(axes, t)
+    label_dates(axes, t)
 
 
 def draw_band(
@@ -105,12 +105,12 @@ def draw_band(
     """A line within its 95% band. Where the band is unbounded, neither is drawn."""
     t, known = np.asarray(t), np.isfinite(upper - lower)
     mean, lower, upper = (np.where(known, values, np.nan) for values in (mean, lower, upper))
-    rows = np.union1d(_extremes(lower), _extremes(upper))
+    rows = np.union1d(extreme_rows(lower), extreme_rows(upper))
     axes.fill_between(
         t[rows], lower[rows], upper[rows], color=color, alpha=0.22, linewidth=0, label=label and "95% band"
     )
     axes.plot(t[rows], mean[rows], color=color, linewidth=1.4, label=label, zorder=3)
-    _dated(axes, t)
+    label_dates(axes, t)
 
 
 def _save(figure: Figure, target: Any, format: str) -> None:

@@ -43,6 +43,8 @@ def _setting(name: str, value: float, unit: str, gap: float, time_unit: str, err
             return f"The {what} does not wander" + " by itself." * (kind == "drift_sd") + "." * (kind != "drift_sd")
         rate = ("", " per step", " per step squared")[order]
         return f"The {what} wanders by {amount(value * gap ** (order + 0.5), unit)}{rate} in a step."
+    if kind == "memory" and value > 1e6 * gap:
+        return "The cycle keeps its phase."
     if kind in ("period", "memory"):
         return f"The cycle has a {kind} of {duration(value, time_unit)}."
     if kind in ("cycle_sd", "ar_sd"):
