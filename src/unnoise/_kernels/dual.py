@@ -218,7 +218,7 @@ def forward(
                     tangents, at, moving.rows, transition.out, P, spread.root, spread.f, belief.row, second
                 )
                 at = Layout(at.shift, at.pull, at.half, at.spare, at.cov, at.count)
-                load_step(dynamics, centre, transition.out, transition.noise_varies or args[n] != last_gap)
+                load_step(dynamics, centre, transition, args[n] != last_gap)
                 time_update(belief, dynamics, False)
                 last_gap = args[n]
             args[n] = gap

@@ -16,6 +16,7 @@ from .buffers import (
     block,
     columns,
     constructor,
+    copy_run,
     cursor,
     matrix,
     numbers_at,
@@ -119,11 +120,13 @@ def stand_still(program: Program, centre: Buffer) -> None:
 
 
 @step
-def load_step(dynamics: Dynamics, centre: Buffer, out: np.ndarray, new_noise: bool) -> None:
-    n = len(centre)
+def load_step(dynamics: Dynamics, centre: Buffer, transition: Program, fresh: bool) -> None:
+    """Move the centre on. Unless `fresh`, the dynamics still hold a step of the same length."""
+    n, out = len(centre), transition.out
     read_matrix(centre, 1, n, out, 0)
-    read_matrix(transposed(dynamics.Ft), n, n, out, n)
-    if new_noise:
+    if fresh or transition.slopes_vary:
+        read_matrix(transposed(dynamics.Ft), n, n, out, n)
+    if fresh or transition.noise_varies:
         read_matrix(dynamics.Q, n, n, out, n + n * n)
         factor(dynamics.U, dynamics.d, dynamics.Q)
 
@@ -179,6 +182,7 @@ def forward(
     blocks: Size,
     transition: Program,
     observation: Program,
+    signal: Program,
     noise: SensorNoise,
     rule: Rule | None,
     args: np.ndarray,
@@ -186,19 +190,18 @@ def forward(
     rows: Rows,
     scores: np.ndarray,
     innovations: np.ndarray,
-    means: np.ndarray,
-    covs: np.ndarray,
+    out: Estimates,
     history: Any,
 ) -> int:
     """Filter on from `memory` and `args`, which are updated. Returns the number of rows before any failure.
 
-    `scores` and `innovations` are as in the linear `forward`. `innovations`, `means` and `covs` may have no rows.
+    `scores` and `innovations` are as in the linear `forward`. `innovations` and `out` may have no rows.
     """
     space.arena[0] = 0.0
     belief, dynamics, sensors = new_belief(space, blocks), new_dynamics(space), new_sensors(space)
     before, spread, models = new_belief(space, blocks), new_spread(space), cursor(space)
     centre, shift, point = vector(space, space.n, ONE), vector(space, space.n, ONE), vector(space, space.n, ONE)
-    gains = matrix(space, space.m, space.n, ONE, blocks)
+    gains, H = matrix(space, space.m, space.n, ONE, blocks), matrix(space, space.m, space.n, ONE, ONE)
     for_states, for_sensors = new_scratch(space, space.n), new_scratch(space, space.m)
     n, m, wide = len(centre), len(sensors.seen), columns(belief.d)
     models[0] = 0
@@ -221,7 +224,7 @@ def forward(
                     unscent(transition, args, steps, rule, centre, belief, transition.angles, for_states)
             else:
                 stand_still(transition, centre)
-            load_step(dynamics, centre, transition.out, bent_step or transition.noise_varies or gap != last_gap)
+            load_step(dynamics, centre, transition, bent_step or gap != last_gap)
             time_update(belief, dynamics, diffuse)
             last_gap = gap
         args[n] = gap
@@ -271,10 +274,15 @@ def forward(
         diffuse = diffuse and is_diffuse(belief.d)
         if history is not None and smoothing:
             keep_vector(history.means, t, centre, 0)
-        if not smoothing and len(means):
-            multiply_out(spread, belief.U, belief.d, sensors.H, diffuse)
-            keep_vector(means, t, centre, 0)
-            transfer(spread.cov, 0, n, n, covs, t * n * n, True)
+        if not smoothing and len(out.mean):
+            place(args, centre)
+            call(signal.linear, args, signal.out)
+            read_matrix(H, m, n, signal.out, m)
+            multiply_out(spread, belief.U, belief.d, H, diffuse)
+            keep_vector(out.mean, t, centre, 0)
+            transfer(spread.cov, 0, n, n, out.cov, t * n * n, True)
+            copy_run(numbers_at(H, out.signal, t * m), 0, numbers_at(H, signal.out, 0), 0, m)
+            keep_vector(out.signal_sd, t, spread.sd, 0)
 
     if history is not None and smoothing:
         keep_factor(history, rows.y.shape[0] - 1, belief)
@@ -288,10 +296,7 @@ def forward(
 def read_signal(
     space: Space, signal: Program, args: np.ndarray, rows: Rows, found: Estimates, noise: np.ndarray
 ) -> None:
-    """From each mean and covariance, find the signal and its sd to first order, and the variance of its `noise`.
-
-    `noise` may have a single row.
-    """
+    """From each mean and covariance: the signal, its sd to first order, and the variance of `noise` if it has rows."""
     space.arena[0] = 0.0
     x, H = vector(space, space.n, ONE), matrix(space, space.m, space.n, ONE, ONE)
     n, m, out = len(x), len(H), numbers_at(x, signal.out, 0)
@@ -310,7 +315,8 @@ def read_signal(
                 unroll(x)
             sd = sqrt(max(variance, 0.0)) if abs(variance) < INFINITE else np.inf
             numbers_at(x, found.signal, t * m)[k], numbers_at(x, found.signal_sd, t * m)[k] = out[k], sd
-            numbers_at(x, noise, min(t, len(noise) - 1) * m)[k] = out[m + m * n + k * m + k]
+            if len(noise):
+                noise[t, k] = out[m + m * n + k * m + k]
 
 
 @kernel
@@ -336,7 +342,7 @@ def simulate(
         gap = args[n] = gap_before(rows, t)
         if t > 0 and gap > 0:
             linearise(transition, args, x, rule)
-            load_step(dynamics, x, transition.out, True)
+            load_step(dynamics, x, transition, True)
             add_noise(x, dynamics.U, dynamics.d, states, t)
         args[n] = gap
         take_inputs(args, n, rows, t)

@@ -28,6 +28,7 @@ class Program(NamedTuple):
     value: int  # addresses
     linear: int
     curved: int  # the outputs are linear in every state from this one on
+    slopes_vary: bool  # the Jacobian can change while dt does not
     noise_varies: bool
     angles: np.ndarray  # which outputs
     out: np.ndarray
@@ -106,7 +107,8 @@ def integrate(program: Program, args: np.ndarray, x: Buffer) -> int:
             size_of_move = abs(value - x[i]) + math.sqrt(abs(noise))
             settled &= abs(value - coarse[i]) <= _TOLERANCE * size_of_move + steps * _ROUNDING * abs(value)
             settled &= abs(slope - coarse[n + i]) <= 10 * _TOLERANCE * (1.0 + abs(slope))
-            coarse[i], coarse[n + i] = value, slope
+            settled &= abs(noise - coarse[2 * n + i]) <= 30 * _TOLERANCE * abs(noise)
+            coarse[i], coarse[n + i], coarse[2 * n + i] = value, slope, noise
         if settled:
             return steps
         steps *= 2

@@ -15,7 +15,8 @@ from unnoise.denoising.fitting import Fitted, Fitter, Shape, constants_of, point
 from unnoise.denoising.starts import linear_starts, network_start, predictable_directions, widened
 from unnoise.inference.nonlinear.running import Diverged, as_rows
 
-SHAPES = (*map(Shape, (1, 2, 3, 4, 6, 9, 16)), Shape(3, 5), Shape(6, 6), Shape(9, 3), Shape(10, 8))  # simplest first
+LARGE = (Shape(6, 6), Shape(10, 8))  # tried only while some network beats every linear model
+SHAPES = (*map(Shape, (1, 2, 3, 4, 6, 9, 16)), Shape(3, 5), Shape(9, 3), *LARGE)  # simplest first
 FIRST = 8  # the rows before the first fit
 WINDOW = 8192  # the most rows in one fit
 TRIAL = 1024  # the rows on which a candidate that is not in contention is fitted and scored
@@ -83,6 +84,9 @@ class Contest:
         self.candidates: dict[Shape, Candidate] = {}
         self._rng = rng
 
+    def _favourite(self) -> Candidate:
+        return min(self.candidates.values(), key=lambda candidate: candidate.penalised)
+
     def refit(self, y: np.ndarray, last: bool = False) -> None:
         """Fit the candidates to the window at the end of y; with `last`, only those in contention."""
         y, units = y[-WINDOW:], Units.of(y[-WINDOW:])
@@ -92,8 +96,9 @@ class Contest:
         z, seen = units.standardise(y), np.count_nonzero(y == y)
         recent = z[-TRIAL:] if np.count_nonzero(z[-TRIAL:] == z[-TRIAL:]) > TRIAL // 4 else z
         directions, simpler = predictable_directions(z), list[Candidate]()
+        curved = bool(self.candidates) and self._favourite().shape.hidden > 0
         for shape in SHAPES:
-            if seen < 3 * shape.n_weights - 2:
+            if seen < 3 * shape.n_weights - 2 or (shape in LARGE and not curved):
                 self.candidates.pop(shape, None)
                 continue
             if shape not in self.candidates:
@@ -110,13 +115,16 @@ class Contest:
         self, candidate: Candidate, units: Units, z: np.ndarray, simpler: list[Candidate], directions: np.ndarray
     ) -> None:
         fitter, shape, starts = candidate.fitter, candidate.shape, candidate.points(units)
+        nested = [c for c in simpler if c.shape.order <= shape.order and c.shape.hidden <= shape.hidden]
+        parent = min(nested, key=lambda c: c.penalised, default=None)
+        if parent and parent.fitted:
+            starts.append(widened(parent.fitted.point, parent.shape, shape, self._rng))
         if not shape.hidden:
-            starts += [widened(c.fitted.point, shape) for c in simpler[-2:] if c.fitted]
             starts += linear_starts(fitter, z, directions)
         else:
             starts = [min(starts, key=lambda point: fitter.cost(point, z))] if starts else []
             starts += [fitter.wander(point, z, 1) for point in starts]
-            if not starts or (candidate.contending and len(z) <= 2 * TRIAL):
+            if not starts or len(z) <= 2 * TRIAL:
                 starts.append(network_start(fitter, z, self._rng))
         starts.sort(key=lambda point: fitter.cost(point, z))
         decay = candidate.fitted.decay if candidate.fitted else np.ones(shape.n_weights)
@@ -149,19 +157,18 @@ class Contest:
         density = (-0.5 * np.log(variance) - 10.5 * np.log1p((y - mean) ** 2 / (20 * variance)))[:, seen]  # Student's t
         density[~np.isfinite(density)] = np.nan
         counts = np.count_nonzero(density == density, axis=1)
-        if counts.max() < TRIAL // 4:  # too few to judge by
+        if counts.max() < TRIAL // 2:  # too few to judge by
             return
         leader = np.where(counts == counts.max(), np.nansum(density, axis=1), -np.inf).argmax()
-        favourite, best_simpler = min(self.candidates.values(), key=lambda c: c.penalised), -np.inf
-        for shape, own, count in zip(SHAPES, density - density[leader], counts, strict=True):
+        misses = np.nan_to_num((y - mean)[:, seen][:, :TRIAL] ** 2, nan=np.inf).mean(axis=1)
+        favourite, best_simpler = self._favourite(), -np.inf
+        for k, (shape, own, count) in enumerate(zip(SHAPES, density - density[leader], counts, strict=True)):
             if not (candidate := self.candidates.get(shape)):
                 continue
             own = own[own == own]
             whole = len(own) and count >= seen[: len(y) if candidate.contending else TRIAL].sum()
             score, doubt = (own.mean(), own.std() / len(own) ** 0.5) if whole else (-np.inf, 0.0)
-            if len(y) < 2 * TRIAL:  # fits are still cheap, and larger networks have yet to come into their own
-                hopeful = score + 2 * doubt + 0.5 * shape.n_weights / len(y) * bool(shape.hidden) >= 0
-            else:
-                hopeful = score + doubt >= 0 and score - doubt / 2 > best_simpler
+            hopeful = score + doubt >= 0 and score - doubt / 2 > best_simpler
+            hopeful |= shape.hidden > 0 and misses[k] < min(0.9 * misses[:k].min(), 1.5 * misses.min())
             candidate.contending = bool(hopeful or (candidate is favourite and whole))
             best_simpler = max(best_simpler, score)

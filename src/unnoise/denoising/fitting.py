@@ -33,6 +33,12 @@ class Shape(NamedTuple):
         """For each weight: 0 on the linear path, 1 out of a unit, 2 into a unit."""
         return np.repeat([0, 1, 2, 0], [1, self.hidden, self.hidden * (self.order + 1), self.order])
 
+    def split(self, point: np.ndarray) -> list[np.ndarray]:
+        """Views of the bias, outer, offsets, inner, direct, and the log variances."""
+        order, hidden = self
+        parts = np.split(point, np.cumsum([1, hidden, hidden, hidden * order, order]))
+        return [*parts[:3], parts[3].reshape(hidden, order), *parts[4:]]
+
 
 class Fitted(NamedTuple):
     point: np.ndarray
@@ -58,10 +64,9 @@ def point_of(constants: np.ndarray) -> np.ndarray:
 
 def restandardised(shape: Shape, point: np.ndarray, stretch: float, shift: float) -> np.ndarray:
     """The same model for readings z_new, where z_old = stretch * z_new + shift."""
-    point, (order, hidden) = point.copy(), shape
-    bias, outer, offsets, inner, direct, levels = np.split(point, np.cumsum([1, hidden, hidden, hidden * order, order]))
+    bias, outer, offsets, inner, direct, levels = shape.split(point := point.copy())
     bias[:] = (bias + shift * (direct.sum() - 1)) / stretch
-    offsets += shift * inner.reshape(hidden, order).sum(axis=1)
+    offsets += shift * inner.sum(axis=1)
     outer /= stretch
     inner *= stretch
     levels -= 2 * np.log(stretch)
@@ -109,7 +114,7 @@ class Fitter:
     def descend(self, point: np.ndarray, z: np.ndarray, decay: np.ndarray, iterations: int) -> Fitted | None:
         """Damped Fisher scoring on the extended filter's likelihood. None if the filter diverges at `point`.
 
-        The weights have a Gaussian prior whose precision in each group is re-estimated as MacKay does. A slight reward for the
+        Each group of weights has a Gaussian prior, re-estimated as MacKay does. A slight reward for the
         noise variance hands to the noise whatever the readings cannot tell from the signal.
         """
         p, groups, cost, level = self.shape.n_weights, self.shape.groups, self.cost(point, z), 1

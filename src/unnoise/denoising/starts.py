@@ -1,4 +1,4 @@
-"""First guesses for the fits. Near a unit root the likelihood is a narrow ridge that a descent from zero never finds."""
+"""First guesses for the fits. Near a unit root the likelihood is a narrow ridge that a descent from zero misses."""
 
 from collections.abc import Iterator
 
@@ -6,6 +6,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from unnoise.denoising.fitting import Fitter, Shape
+from unnoise.models.autoregression import FIRST_SD
 
 _LONGEST_LOOK = 160
 _SHARES = (-1.0, -5.0, -10.0, -16.0, -23.0)  # log ratios of the process variance to the noise variance
@@ -55,14 +56,19 @@ def linear_starts(fitter: Fitter, z: np.ndarray, directions: np.ndarray) -> Iter
             yield points[best]
 
 
-def widened(point: np.ndarray, wider: Shape) -> np.ndarray:
-    """The same linear model with more lags, whose weights are zero."""
-    return np.concatenate([point[:-2], np.zeros(wider.n_weights + 2 - len(point)), point[-2:]])
+def widened(point: np.ndarray, shape: Shape, wider: Shape, rng: np.random.Generator) -> np.ndarray:
+    """The same model with more lags and units. The new units are random, and not yet listened to."""
+    bias, outer, offsets, inner, direct, levels = shape.split(point)
+    more = wider.hidden - shape.hidden
+    longer = np.pad(inner, ((0, 0), (0, wider.order - shape.order)))
+    units = np.append(outer, np.zeros(more)), offsets, rng.normal(0, FIRST_SD, more), longer.ravel()
+    fresh = rng.normal(0, FIRST_SD, more * wider.order)
+    return np.concatenate([bias, *units, fresh, direct, np.zeros(wider.order - shape.order), levels])
 
 
 def network_start(fitter: Fitter, z: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Random weights, trained on the readings as if they were clean and then by the dual filter."""
-    point = np.append(rng.normal(0, 0.3, fitter.shape.n_weights), [-1.0, -12.0])
+    point = np.append(rng.normal(0, FIRST_SD, fitter.shape.n_weights), [-1.0, -12.0])
     point[-2 - fitter.shape.order : -2] = 0.0
     point = fitter.wander(point, z[-500:], 1)
     point[-2:] = point[-2] - np.log([3.0, 3.0])

@@ -4,6 +4,7 @@ Every program reads one argument vector: the filter's state, dt, a row of inputs
 The filter's state is the weights that a joint filter carries, the model's own states, then any coloured noise.
 """
 
+import threading
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
@@ -45,6 +46,10 @@ class Equation:
     @cached_property
     def value_arguments(self) -> set[int]:
         return arguments_of(self.values)
+
+    @cached_property
+    def slope_arguments(self) -> set[int]:
+        return arguments_of(self.slopes.flat)
 
     @cached_property
     def noise_arguments(self) -> set[int]:
@@ -104,7 +109,7 @@ class Stage:
         self.n = size = self.own.stop + m * order
         self.first_constant = size + 1 + equations.n_inputs
         self.continuous = bool(model.derivative)
-        self.start: Any = None  # the filter's first state, which its runner keeps here
+        self.kept = threading.local()  # each thread's runners
         vector = variables(self.first_constant + equations.n_constants)
         state, constants = vector[:size], vector[self.first_constant :].copy()
         for j, (place, sd) in enumerate(carried.items()):

@@ -20,9 +20,10 @@ from unnoise.inference.nonlinear.running import (
     State,
     Track,
     as_rows,
-    describe,
+    as_track,
     first_state,
     program,
+    read_signal,
     sensor_noise,
 )
 from unnoise.models.equations import Equation
@@ -99,6 +100,7 @@ class Learner:
         self._observation, self._sensing = self._differentiated(stage.observation, second or m > 1, taken)
         self._layout = Layout(*starts[:-1], taken + len(self._sensing.outputs))
         self._noise = sensor_noise(stage, self._observation.out, stage.observation.correlated)
+        self._signal = program(stage, stage.signal)
         self._rule = Rule(0.0, 0.0, 1, True) if stage.continuous else None
         self._space = new_space(n, m, fixed=False, extra=(self._layout.count + 2 * n + 4 * width + 300) * width)
 
@@ -188,7 +190,8 @@ class Learner:
         scores = self.run(state, rows, mean=mean, cov=cov, values=values, sd=sd, innovations=innovations)
         varying = stage.signal.value_arguments.intersection(self._learning.places.tolist())
         read = self.along(state.args, rows, self.places[carried:], values) if varying else rows
-        track = describe(self._space, stage, program(stage, stage.signal), state.args, read, found, scores)
+        read_signal(self._space, self._signal, state.args, read, found)
+        track = as_track(stage, found, count, scores)
         if carried:
             origin = state.args[stage.first_constant + self.places[:carried]]
             values = np.hstack([origin + self._prior_sd * mean[:, :carried], values])

@@ -15,6 +15,7 @@ from unnoise.inference.nonlinear.methods import Extended
 from unnoise.models.equations import Equation, Stage
 from unnoise.models.linear import LinearGaussian
 from unnoise.models.nonlinear import Nonlinear
+from unnoise.models.settings import autocovariances
 from unnoise.models.symbolic.foreign import raise_pending, wrapped
 from unnoise.models.symbolic.native import Native
 from unnoise.models.system import System, read_only
@@ -22,7 +23,8 @@ from unnoise.series import Series, prepare
 
 LONG = 1000  # from so many rows on, a kernel is compiled for the model's size; shorter series share one for all sizes
 NO_TABLE, NO_STACK = np.empty((0, 0)), np.empty((0, 0, 0))
-_UNUSED, _NO_HISTORY = read_only(None), engine.new_history(engine.new_estimates(0, 1, 1))
+_UNUSED, _NO_ESTIMATES = read_only(None), Estimates(NO_TABLE, NO_STACK, NO_TABLE, NO_TABLE)
+_NO_HISTORY = engine.new_history(_NO_ESTIMATES)
 
 
 class Diverged(ValueError):
@@ -53,7 +55,6 @@ class Track(NamedTuple):
     cov: np.ndarray
     signal: np.ndarray
     signal_sd: np.ndarray
-    noise_var: np.ndarray  # of each sensor; one row where it never changes
     scores: np.ndarray  # the sums of log variances and of squared standardised innovations, and their count
 
 
@@ -86,6 +87,7 @@ def program(stage: Stage, equation: Equation, sigma_points: bool = False, native
         equation.value_program.address if sigma_points and curved else 0,
         (native or equation.linear_program).address,
         curved,
+        bool(equation.slope_arguments - {stage.n}),
         bool(equation.noise_arguments - {stage.n}),
         equation.angles,
         np.empty(size),
@@ -106,20 +108,21 @@ def first_state(stage: Stage, prior: np.ndarray, constants: np.ndarray, extra: i
     return State(stage.arguments(constants), memory)
 
 
-def describe(
-    space: Space, stage: Stage, signal: Program, args: np.ndarray, rows: Rows, found: Estimates, scores: np.ndarray
-) -> Track:
-    """Add the signal to estimates of the filter's whole state, and keep the model's own part of that."""
-    count, own = len(rows.y), stage.own
-    noise = np.empty((count if stage.signal.noise_arguments else 1, rows.y.shape[1]))
-    nonlinear.read_signal(space, signal, args.copy(), rows, found, noise)
-    raise_pending()
-    mean, cov, values, sd = (part[:count] for part in found)
-    for k in stage.signal.angles:
-        values[:, k] = wrapped(values[:, k])
+def as_track(stage: Stage, found: Estimates, count: int, scores: np.ndarray) -> Track:
+    """The first `count` estimates of the filter's whole state, cut down to the model's own part of it."""
+    own, mean, cov, signal = stage.own, found.mean[:count], found.cov[:count], found.signal[:count]
+    for k in stage.signal.angles.tolist():
+        signal[:, k] = wrapped(signal[:, k])
     if own.stop - own.start < stage.n:
         mean, cov = mean[:, own].copy(), cov[:, own, own].copy()
-    return Track(mean, cov, values, sd, noise, scores)
+    return Track(mean, cov, signal, found.signal_sd[:count], scores)
+
+
+def read_signal(
+    space: Space, signal: Program, args: np.ndarray, rows: Rows, found: Estimates, noise: np.ndarray = NO_TABLE
+) -> None:
+    nonlinear.read_signal(space, signal, args.copy(), rows, found, noise)
+    raise_pending()
 
 
 @cache
@@ -143,31 +146,39 @@ class Runner:
         correlated = stage.observation.correlated or (unscented and stage.observation.curved > 0)
         self._noise = sensor_noise(stage, self._observation.out, correlated)
         self._space = new_space(stage.n, model.n_sensors, fixed=long)
+        self._start: State | None = None
+
+    @classmethod
+    def kept(cls, model: Nonlinear, method: Any, n_inputs: int, long: bool) -> "Runner":
+        """This thread's runner for the job, since making one takes as long as filtering a short series."""
+        runners: dict[Any, Runner] = vars(model.equations(n_inputs).stage().kept)
+        if (method, long) not in runners:
+            runners[method, long] = cls(model, method, n_inputs, long)
+        return runners[method, long]
 
     def start(self, constants: np.ndarray | None = None) -> State:
         """The state before the first row, for the model's own values or for other `constants`."""
         if constants is not None:
             return first_state(self.stage, self.stage.prior(constants), constants)
-        if self.stage.start is None:
+        if self._start is None:
             self.model.require_known()
-            self.stage.start = self.start(self.model.settings.start)
-        return State(self.stage.start.args.copy(), self.stage.start.memory.copy())
+            self._start = self.start(self.model.settings.start)
+        return State(self._start.args.copy(), self._start.memory.copy())
 
     def _forward(
         self,
         state: State,
         rows: Rows,
         innovations: np.ndarray = NO_STACK,
-        mean: np.ndarray = NO_TABLE,
-        cov: np.ndarray = NO_STACK,
+        out: Estimates = _NO_ESTIMATES,
         history: Any = None,
     ) -> np.ndarray:
         scores = np.empty(3)
         blocks: Any = ONE if history is None else TWO
         if isinstance(self._space.n, int):  # one set of argument types, and so one compilation, for both passes
             blocks, history = len(blocks), history or _NO_HISTORY
-        model = self._transition, self._observation, self._noise, self._rule
-        done = nonlinear.forward(self._space, blocks, *model, *state, rows, scores, innovations, mean, cov, history)
+        model = self._transition, self._observation, self._signal, self._noise, self._rule
+        done = nonlinear.forward(self._space, blocks, *model, *state, rows, scores, innovations, out, history)
         raise_pending()
         if done < len(rows.y):
             raise Diverged(done)
@@ -184,8 +195,7 @@ class Runner:
 
     def filter(self, state: State, rows: Rows) -> Track:
         out = engine.new_estimates(len(rows.y), self.stage.n, rows.y.shape[1])
-        scores = self._forward(state, rows, NO_STACK, out.mean, out.cov)
-        return describe(self._space, self.stage, self._signal, state.args, rows, out, scores)
+        return as_track(self.stage, out, len(rows.y), self._forward(state, rows, NO_STACK, out))
 
     def smooth(self, state: State, rows: Rows) -> Track:
         """`state` must have seen no rows yet."""
@@ -197,7 +207,18 @@ class Runner:
         linear.backward(new_space(n, 1, fixed=self._long), _blind_system(n), jobs, history, out)
         for i in self.stage.transition.angles:
             out.mean[:-1, i] = wrapped(out.mean[:-1, i])
-        return describe(self._space, self.stage, self._signal, state.args, rows, out, scores)
+        read_signal(self._space, self._signal, state.args, rows, out)
+        return as_track(self.stage, out, count, scores)
+
+    def noise_variances(self, rows: Rows, track: Track) -> np.ndarray:
+        """The variance of each sensor's noise at each estimate."""
+        model, noise = self.model, np.empty(rows.y.shape)
+        if not callable(model.observation_cov):
+            lags = autocovariances(np.array(model.noise_ar))
+            return np.diagonal(model.observation_cov)[None] * (lags[0, 0] if lags is not None and lags.size else 1.0)
+        found = Estimates(track.mean, track.cov, np.empty_like(noise), np.empty_like(noise))
+        read_signal(self._space, self._signal, self.start().args, rows, found, noise)
+        return noise
 
     def simulate(self, rows: Rows, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Draw states, signals and readings. Diffuse states start at their initial mean."""
@@ -216,5 +237,6 @@ class Runner:
         for values, equation in ((states, stage.transition), (y, stage.observation)):
             values[:, equation.angles] = wrapped(values[:, equation.angles])
         found = Estimates(states, np.zeros((*states.shape, stage.n)), np.empty_like(y), np.empty_like(y))
-        track = describe(space, stage, self._signal, state.args, rows, found, np.zeros(3))
+        read_signal(space, self._signal, state.args, rows, found)
+        track = as_track(stage, found, len(y), np.zeros(3))
         return track.mean, track.signal, y

@@ -1,5 +1,6 @@
 """The verbs for nonlinear models. A linear model is its own linearisation, and goes to the Kalman filter."""
 
+import math
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -17,7 +18,6 @@ from unnoise.inference.nonlinear.running import LONG, Diverged, Runner, Track, r
 from unnoise.inference.optimiser import Coordinates, Optimum
 from unnoise.models.base import LinearModel, Model
 from unnoise.models.nonlinear import Nonlinear, NonlinearModel
-from unnoise.models.settings import autocovariances
 from unnoise.results import Estimate, Forecast, Simulation
 from unnoise.series import Series
 
@@ -37,7 +37,7 @@ def width_of_inputs(series: Series) -> int:
 def _prepared(model: Model, series: Series, method: Any, counted: bool = False) -> tuple[Runner, Rows]:
     functions = general(model, series)
     rows = rows_of(functions, series, counted)
-    return Runner(functions, method, width_of_inputs(series), len(series.y) >= LONG), rows
+    return Runner.kept(functions, method, width_of_inputs(series), len(series.y) >= LONG), rows
 
 
 @contextmanager
@@ -51,7 +51,7 @@ def naming_rows(series: Series) -> Iterator[None]:
 
 def estimate_fields(track: Track, series: Series, model: Nonlinear) -> tuple[Any, ...]:
     """The fields of an Estimate, in the caller's order and shape."""
-    _, squares, count = track.scores.tolist()
+    logs, squares, count = track.scores.tolist()
     if squares == np.inf:
         raise ValueError("y holds a reading that the model rules out; give it some measurement noise (observation_cov)")
     if squares > _LOST * max(count, 10):
@@ -62,28 +62,34 @@ def estimate_fields(track: Track, series: Series, model: Nonlinear) -> tuple[Any
         )
     mean, cov, signal, sd = map(series.restored, track[:4])
     shaped = series.labels.shaped
-    return mean, cov, float(engine.loglik_of(track.scores)), shaped(signal), shaped(sd), model.state_names
+    return (
+        mean,
+        cov,
+        -0.5 * (logs + squares + count * math.log(math.tau)),
+        shaped(signal),
+        shaped(sd),
+        model.state_names,
+    )
 
 
-def _estimate(
-    verb: Callable[..., Track], model: Model, series: Series, method: Any, counted: bool = False
-) -> tuple[Estimate, Track]:
-    runner, rows = _prepared(model, series, method, counted)
-    with naming_rows(series):
+def _estimate(verb: Callable[..., Track], runner: Runner, rows: Rows, series: Series) -> tuple[Estimate, Track]:
+    try:
         track = verb(runner, runner.start(), rows)
+    except Diverged as error:
+        raise Diverged(series.given_row(error.row)) from None
     return Estimate(*estimate_fields(track, series, runner.model), series=series), track
 
 
 def filter(model: Model, series: Series, method: Any = None) -> Estimate:
     if isinstance(model, LinearModel):
         return linear.filter(model, series)
-    return _estimate(Runner.filter, model, series, method)[0]
+    return _estimate(Runner.filter, *_prepared(model, series, method), series)[0]
 
 
 def smooth(model: Model, series: Series, method: Any = None) -> Estimate:
     if isinstance(model, LinearModel):
         return linear.smooth(model, series)
-    return _estimate(Runner.smooth, model, series, method)[0]
+    return _estimate(Runner.smooth, *_prepared(model, series, method), series)[0]
 
 
 def loglik(model: Model, series: Series, method: Any = None) -> float:
@@ -97,11 +103,9 @@ def loglik(model: Model, series: Series, method: Any = None) -> float:
 def forecast(model: Model, horizon: Horizon, method: Any = None) -> Forecast:
     if isinstance(model, LinearModel):
         return linear.forecast(model, horizon)
-    verb, functions = Runner.filter if horizon.ahead else Runner.smooth, general(model, horizon.past)
-    estimate, track = _estimate(verb, functions, horizon.whole, method, horizon.past.timeline.stamps is None)
-    lags = autocovariances(np.array(functions.noise_ar))
-    coloured = np.diagonal(functions.observation_cov) * lags[0, 0] if lags is not None and lags.size else 0.0
-    return cut_forecast(horizon, estimate, track.noise_var + coloured)
+    runner, rows = _prepared(general(model, horizon.past), horizon.whole, method, horizon.past.timeline.stamps is None)
+    estimate, track = _estimate(Runner.filter if horizon.ahead else Runner.smooth, runner, rows, horizon.whole)
+    return cut_forecast(horizon, estimate, runner.noise_variances(rows, track))
 
 
 def simulate(model: Model, blank: Series, rng: np.random.Generator) -> Simulation:
@@ -131,7 +135,7 @@ def fit_pool(model: Nonlinear, pool: list[Series], method: Any = None) -> Fit:
     if len(model.free) > MAX_UNKNOWNS:
         raise ValueError(f"the model has {len(model.free)} free values; the most is {MAX_UNKNOWNS}, or use Dual()")
     longest, data = max(pool, key=lambda series: len(series.y)), [rows_of(model, series) for series in pool]
-    runner = _prepared(model, longest, method)[0]
+    runner = Runner(model, method, width_of_inputs(longest), len(longest.y) >= LONG)
 
     def score(values: np.ndarray) -> np.ndarray:
         constants = model.constants(values)

@@ -15,10 +15,29 @@ from unnoise.models.symbolic.graph import Term, ancestors
 _OPTIMISED_LINES = 2500  # longer programs skip register allocation, which would take seconds
 _ARITHMETIC = {"add": "fadd", "subtract": "fsub", "multiply": "fmul", "divide": "fdiv"}
 _COMPARISONS = {"less": "olt", "less_equal": "ole", "equal": "oeq"}
-_LIBRARY = {op: f"llvm.{op}.f64" for op in ("sqrt", "sin", "cos", "exp", "log", "floor", "rint")}
+_LIBRARY = {op: f"llvm.{op}.f64" for op in ("sqrt", "sin", "cos", "exp", "log", "floor", "rint", "fmuladd", "copysign")}
 _LIBRARY |= {"absolute": "llvm.fabs.f64", "power": "llvm.pow.f64"}
 _SIGNATURE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
 _lock = threading.Lock()
+_EIGHTH = 2**0.5 - 1  # tan(pi / 8)
+# (arctan(t) - t) / t**3 in rising powers of t**2, interpolated at Chebyshev's points for |t| up to _EIGHTH.
+_ARCTAN = (
+    -0.3333333333333333,
+    0.1999999999999552,
+    -0.14285714284666542,
+    0.11111111015256361,
+    -0.09090904578123903,
+    0.07692183190826087,
+    -0.06664511447381948,
+    0.0585814891280221,
+    -0.0508544973794026,
+    0.03923165829558719,
+    -0.01917688711906226,
+)
+
+
+def _literal(value: float) -> str:
+    return "0x" + struct.pack(">d", value).hex()
 
 
 class _Writer:
@@ -51,11 +70,39 @@ class _Writer:
         if op == "where":
             holds = self.emit(f"fcmp une double {args[0]}, 0.0")
             return self.emit(f"select i1 {holds}, double {args[1]}, double {args[2]}")
+        if op == "arctan2":
+            return self.arctan2(*args)
         if op == "call":
             return self.callback(*detail, args)
         name = _LIBRARY.get(op, op.replace("arc", "a"))
         self.declared[f"declare double @{name}({', '.join(['double'] * len(args))}) nounwind readnone"] = None
         return self.emit(f"call double @{name}({', '.join(f'double {arg}' for arg in args)})")
+
+    def arctan2(self, y: str, x: str) -> str:
+        """Within two units in the last place, and three times as fast as the C library's, which a bearing waits for."""
+
+        def apply(op: str, *args: str | float) -> str:
+            return self.operation(op, None, [_literal(arg) if isinstance(arg, float) else arg for arg in args])
+
+        up, across = apply("absolute", y), apply("absolute", x)
+        steep = apply("less", across, up)
+        small, large = apply("where", steep, across, up), apply("where", steep, up, across)
+        far = apply("less", apply("multiply", large, _EIGHTH), small)
+        above = apply("where", far, apply("subtract", small, large), small)
+        below = apply("where", far, apply("add", small, large), apply("where", large, large, 1.0))
+        ratio = apply("divide", above, below)
+        power = square = apply("multiply", ratio, ratio)
+        terms: list[Any] = list(_ARCTAN)
+        while len(terms) > 1:  # Estrin's scheme
+            terms = [apply("fmuladd", b, power, a) for a, b in zip(terms[::2], terms[1::2], strict=False)] + terms[
+                len(terms) & ~1 :
+            ]
+            power = apply("multiply", power, power)
+        angle = apply("fmuladd", apply("multiply", ratio, square), terms[0], ratio)
+        angle = apply("add", angle, apply("where", far, np.pi / 4, 0.0))
+        angle = apply("where", steep, apply("subtract", np.pi / 2, angle), angle)
+        behind = apply("less", apply("copysign", 1.0, x), 0.0)
+        return apply("copysign", apply("where", behind, apply("subtract", np.pi, angle), angle), y)
 
     def callback(self, function: Any, by: tuple[int, ...], args: list[str]) -> str:
         key = (function.address, by, *args)
@@ -98,7 +145,7 @@ class Native:
         writer, names = _Writer(), dict[int, str]()
 
         def name(term: Term) -> str:
-            return "0x" + struct.pack(">d", term).hex() if isinstance(term, float) else names[term.serial]
+            return _literal(term) if isinstance(term, float) else names[term.serial]
 
         places: dict[int | None, list[tuple[int, Term]]] = {}
         for index, term in enumerate(terms):

@@ -1,0 +1,159 @@
+"""`denoise` and its command."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from commands import unnoise
+from numpy.testing import assert_allclose, assert_array_equal
+from outside import shared
+from reference.network_series import network_series, nmse
+
+import unnoise as un
+from unnoise.denoising import contest, job, smoothing
+from unnoise.denoising.fitting import Fitter
+from unnoise.inference.nonlinear.running import Diverged
+
+RINGING = un.LinearGaussian([[1.5, -0.8], [1, 0]], [[1, 0]], np.diag([1.0, 0]), 3.0, [0, 0], 9 * np.eye(2))
+
+
+def wave(rows, seed=0):
+    x = np.sin(np.arange(rows) / 7)
+    return x, x + np.random.default_rng(seed).normal(0, 0.3, rows)
+
+
+def benchmark(name):
+    return np.loadtxt(shared(f"data/nonlinear/{name}.csv"), delimiter=",", skiprows=1)[:, 1]
+
+
+def test_the_reference_experiment():
+    x, y = network_series(11)
+    found = un.denoise(y)
+    assert nmse(found.mean, x) < 0.11 and found.model.hidden > 0
+    assert_allclose(found.noise_sd, 0.5**0.5, rtol=0.05)
+    assert 0.92 < np.mean((found.lower < x) & (x < found.upper)) < 0.98
+
+
+def test_the_laser():
+    y = benchmark("santa_fe_laser")
+    assert np.mean((un.denoise(y).prediction - y)[1000:] ** 2) / y[1000:].var() < 0.03
+
+
+def test_sunspots_are_predicted_better_than_by_nine_lags():
+    y = benchmark("sunspots_yearly")
+    errors = (un.denoise(y).prediction - y) ** 2 / 1535
+    assert errors[221:256].mean() < 0.123 and errors[256:280].mean() < 0.342
+
+
+def test_calibration_and_error_beside_the_true_model():
+    inside, ratios = [], []
+    for seed in range(8):
+        truth = un.simulate(RINGING, 300, rng=seed)
+        found = un.denoise(truth.y)
+        inside.append(np.abs(found.mean - truth.signal) < 1.96 * found.sd)
+        ratios.append(np.var(found.mean - truth.signal) / np.var(un.smooth(RINGING, truth.y).signal - truth.signal))
+    assert 0.92 < np.mean(inside) < 0.98 and np.mean(ratios) < 1.1
+
+
+def test_predictions_use_only_the_past():
+    y = network_series(0, 300)[1]
+    changed = np.append(y[:200], 50 + 9 * y[200:260])
+    assert_array_equal(un.denoise(changed).prediction[:201], un.denoise(y).prediction[:201])
+
+
+@pytest.mark.parametrize(("unit", "offset"), [(1e-9, 0.0), (1e6, 1e9), (-1.0, 0.0)])
+def test_units_do_not_matter(unit, offset):
+    y = un.simulate(RINGING, 300).y
+    plain, scaled = un.denoise(y), un.denoise(unit * y + offset)
+    assert np.abs(((scaled.mean - offset) / unit - plain.mean) / plain.sd).max() < 1e-3
+    assert_allclose(scaled.sd / abs(unit), plain.sd, rtol=1e-3)
+
+
+def test_gaps_are_bridged_and_the_model_forecasts():
+    x, y = wave(440)
+    y[:5], y[150:190], y[::9] = np.nan, np.nan, np.nan
+    found = un.denoise(y[:400])
+    assert np.abs(found.mean - x[:400]).max() < 0.15 and np.isfinite(found.prediction[6:]).all()
+    assert np.abs(un.forecast(found.model, y[:400], 40).signal - x[400:]).max() < 0.15
+    kept = np.flatnonzero(y[:400] == y[:400])[::-1]
+    assert np.abs(un.denoise(y[kept], times=kept * 0.1).mean - x[kept]).max() < 0.15
+
+
+def test_noise_alone_gives_a_constant_and_a_clean_signal_stays():
+    noise = un.denoise(np.random.default_rng(1).normal(5, 1, 300))
+    assert np.abs(noise.mean - 5).max() < 0.3 and "No pattern" in noise.summary()
+    x = wave(200)[0]
+    assert_allclose(un.denoise(x).mean, x, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "y", [[3.0], [1.0, 2.0], [2.0] * 40, [np.nan, 1, 3, 2, 5], np.arange(30.0), [0] * 50 + [1] * 50, [0] * 70 + [1]]
+)
+def test_short_and_degenerate_series(y):
+    found = un.denoise(y)
+    assert np.isfinite(found.mean).all() and not np.isnan(found.sd).any()
+    assert not np.any(np.abs(found.mean - y) > 9 * np.hypot(found.sd, found.noise_sd) + 1e-6)
+
+
+def test_a_diverging_candidate_is_never_returned(monkeypatch):
+    x, y = network_series(2, 400)
+    assert un.denoise(y).model.hidden > 0
+
+    class Wild(Fitter):
+        def __init__(self, shape):
+            super().__init__(shape)
+            smooth = self.runner.smooth
+
+            def wild(state, rows):
+                if shape.order == 9:
+                    raise Diverged(0)
+                track = smooth(state, rows)
+                return track._replace(signal=1e3 * track.signal)
+
+            self.runner.smooth = wild if shape.hidden else smooth
+
+    monkeypatch.setattr(contest, "Fitter", Wild)
+    found = un.denoise(y)
+    assert found.model.hidden == 0 and nmse(found.mean, x) < nmse(y, x)
+
+
+def test_each_window_of_a_long_series_has_its_own_model(monkeypatch):
+    for module in (contest, job, smoothing):
+        monkeypatch.setattr(module, "WINDOW", 256)
+    x = np.append(wave(512)[0], 5 + np.sin(np.arange(512) / 2))
+    y = x + np.random.default_rng(3).normal(0, 0.3, 1024)
+    assert np.std(un.denoise(y).mean - x) < 0.12
+
+
+def test_frames_keep_their_columns_and_index():
+    frame = pd.DataFrame({"a": wave(60)[1], "b": wave(60, 1)[1]}, index=np.arange(60) + 5)
+    done = []
+    found = un.denoise(frame, progress=done.append)
+    assert_array_equal(found.to_frame()["b_estimate"], un.denoise(frame["b"]).mean)
+    assert found.to_frame().index.equals(frame.index) and len(found.plot().axes) == 2 and sum(done) == 120
+
+
+@pytest.mark.parametrize(
+    ("y", "times", "message"),
+    [
+        ([np.nan] * 9, None, "no readings"),
+        ([1, np.inf, 2], None, "row 1"),
+        (np.ones(50), np.random.default_rng(0).exponential(size=50).cumsum(), "not evenly spaced"),
+        (np.ones(50), np.append(np.arange(49), 1e12), "too many to bridge"),
+    ],
+)
+def test_bad_input_is_named(y, times, message):
+    with pytest.raises(ValueError, match=message):
+        un.denoise(y, times=times)
+
+
+def test_the_command(tmp_path):
+    y = wave(120)[1]
+    pd.DataFrame({"time": np.arange(120) / 10, "volts": y}).to_csv(tmp_path / "in.csv", index=False)
+    done = unnoise("denoise", tmp_path / "in.csv", "--plot", tmp_path / "out.png")
+    assert done.code == 0 and "noise has sd" in done.err and (tmp_path / "out.png").stat().st_size > 0
+    assert list(done.table) == [
+        "time",
+        "volts",
+        *(f"volts_{s}" for s in ("estimate", "sd", "lower", "upper", "prediction")),
+    ]
+    assert_allclose(done.table["volts_estimate"], un.denoise(y).mean, atol=1e-6)
