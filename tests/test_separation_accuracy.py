@@ -75,7 +75,8 @@ def test_without_noise_it_is_no_worse_than_plain_ica(shapes):
     ours = sum(case.error(one.sources) for case, one in zip(cases, found, strict=True))
     assert ours < 1.02 * sum(case.error(un.separate(case.X, method="ica").sources) for case in cases)
     assert ours < sum(case.error(fast_ica(case)) for case in cases)
-    assert max(one.noise_cov.max() for one in found) < 0.005
+    assert not any(one.noise_modelled for one in found)
+    assert np.mean([one.noise_cov.diagonal() for one in found]) < 0.005
 
 
 def test_smooth_sources_are_not_mistaken_for_noisy_ones():

@@ -14,10 +14,10 @@ def _suffice(search: Search, n: int) -> bool:
     """Whether one source for each channel does no better than n sources and sensor noise, beyond chance.
 
     A weak source looks like noise. So where one source or one spare channel is all the evidence, the sources must
-    also stand clear of the noise.
+    also stand well clear of the noise.
     """
     fewer, spare = search.noisy_fit(n), search.m - n
-    if min(n, spare) == 1 and fewer.parts()[0].shares[-1] > (CLEAR if n > 1 else CLEAR / 3):
+    if min(n, spare) == 1 and fewer.parts()[0].shares[-1] > CLEAR / 3:
         return False
     full = search.noisy_fit(search.m)
     gain = full.loglik() * fewer.problem.blocks.worth / full.problem.blocks.worth - fewer.loglik()

@@ -147,5 +147,5 @@ def beats_ica(fit: NoisyFit, plain: Solution) -> bool:
     loadings = fit.parts()[0].loadings
     scales = (plain.unmixing @ loadings).diagonal()
     other = fit.problem(_silenced(fit, np.linalg.inv(plain.unmixing) * scales)) if scales.min() > 0.1 else None
-    n = fit.problem.n
-    return other is None or (fit.point.value - other.value) * fit.problem.blocks.worth > 0.5 * n * (n - 1) + 2
+    n, blocks = fit.problem.n, fit.problem.blocks
+    return other is None or (fit.point.value - other.value) * blocks.rows / blocks.memory > 0.5 * n * (n - 1) + 2
