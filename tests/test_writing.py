@@ -37,6 +37,11 @@ def test_dates_are_as_short_as_they_can_be_and_keep_their_zone(tmp_path):
         assert pd.to_datetime(read(path).time).tolist() == pd.to_datetime(TIMES, utc=True).tolist()
 
 
+def test_names_that_differ_only_in_case(tmp_path):
+    write_table({"t": np.arange(2), "T": np.arange(2)}, tmp_path / "out.csv")
+    assert (tmp_path / "out.csv").read_text() == "t,T\n0,0\n1,1\n"
+
+
 def test_text_is_no_formula(tmp_path):
     for suffix in ("csv", "xlsx", "parquet"):
         write_table({"=name": np.array(TEXTS, object)}, tmp_path / f"out.{suffix}")

@@ -44,7 +44,7 @@ def _key(readings: "Readings") -> str:
     return f"{readings.group}/" * bool(readings.group) + "+".join(readings.names)
 
 
-def learnt(fit: "Fit", readings: "Readings", timeline: "Timeline") -> Outcome:
+def learnt(fit: "Fit", readings: "Readings", timeline: "Timeline", noise_sd: Any = None) -> Outcome:
     """The summary, facts, plot and model of a fit, with no table."""
     from unnoise.report.words import describe_fit, fit_facts
 
@@ -53,8 +53,8 @@ def learnt(fit: "Fit", readings: "Readings", timeline: "Timeline") -> Outcome:
 
         return plot_residuals(fit.residuals, f"Does the model fit {' and '.join(readings.names)}?")
 
-    time_unit = "row" if readings.times is None else readings.time_unit
-    summary = describe_fit(fit, readings.units[0], timeline.step, time_unit, readings.errors is not None)
+    time_unit = "row" if readings.times is None else readings.time_unit or f"in {readings.time_name!r}"
+    summary = describe_fit(fit, readings.units[0], timeline.step, time_unit, readings.errors is not None, noise_sd)
     return Outcome(None, summary, fit_facts(fit), [residuals], {_key(readings): fit.model})
 
 

@@ -30,7 +30,8 @@ def _estimated(readings: "Readings", learning: Learning) -> tuple["Estimate", Ou
     table = readings.time_column()
     for k, name in enumerate(readings.names):
         table |= {name + suffix: values.reshape(shape)[:, k] for suffix, values in parts.items()}
-    about, jumps = learnt(fit, readings, estimate.series.timeline), getattr(estimate, "jump", np.zeros(shape[0], bool))
+    about = learnt(fit, readings, estimate.series.timeline, getattr(estimate, "noise_sd", None))
+    jumps = getattr(estimate, "jump", np.zeros(shape[0], bool))
     events = []
     for rows, what in ((wild.any(axis=1), "outlier(s) set aside"), (jumps, "jump(s) followed")):
         times = readings.time_texts(np.flatnonzero(rows)[:5])
@@ -63,7 +64,8 @@ def _smooth_position(readings: "Readings", learning: Learning, speed_name: str) 
         table[f"{name}_sd"] = table[f"{name}_sd"] / chart.scale[k]
         table[name], table[f"{name}_estimate"] = readings.values[:, k], position[:, k]
     held = np.append(False, (metres[1:] == metres[:-1]).all(axis=1))
-    table[speed_name] = speed = chart.speed(estimate.signal, estimate.series.timeline.offsets, ~held)
+    jumps = getattr(estimate, "jump", np.zeros(len(held), bool))
+    table[speed_name] = speed = chart.speed(estimate.signal, estimate.series.timeline.offsets, ~held, jumps)
     per = "row" if readings.times is None else readings.time_unit or f"unit of {readings.time_name}"
 
     def track() -> Any:

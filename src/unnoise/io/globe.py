@@ -49,12 +49,16 @@ class Chart:
         latitude, longitude = (metres / self.scale + self.middle).T
         return np.column_stack([np.clip(latitude, -90, 90), (longitude - self.west) % 360 + self.west])
 
-    def speed(self, metres: np.ndarray, t: np.ndarray, fixes: np.ndarray) -> np.ndarray:
-        """Speed over the ground along a path, from its slope at the rows that brought a new fix."""
+    def speed(self, metres: np.ndarray, t: np.ndarray, fixes: np.ndarray, jumps: np.ndarray) -> np.ndarray:
+        """Speed over the ground along a path, from its slope at the rows that brought a new fix. A jump is no motion."""
         rows = np.flatnonzero(fixes)
         rows = rows[np.unique(t[rows], return_index=True)[1]]
-        if len(rows) < 2:
+        stretches = [
+            part for part in np.split(rows, np.flatnonzero(np.diff(np.cumsum(jumps)[rows])) + 1) if len(part) > 1
+        ]
+        if not stretches:
             return np.zeros(len(t))
-        true_scale = metres_per_degree(self.degrees(metres[rows])[:, 0]) / self.scale
-        velocity = np.gradient(metres[rows], t[rows], axis=0) * true_scale
+        rows = np.concatenate(stretches)
+        velocity = np.vstack([np.gradient(metres[part], t[part], axis=0) for part in stretches])
+        velocity *= metres_per_degree(self.degrees(metres[rows])[:, 0]) / self.scale
         return np.asarray(np.interp(t, t[rows], np.hypot(*velocity.T)))

@@ -177,7 +177,7 @@ def _assembled(table: Table, roles: Roles, day_first: bool | None, decimal: str 
 
 
 def _local_offsets(table: Table, column: int, local: np.ndarray, name: str) -> np.ndarray:
-    """The zone's offset at each local time. In the hour that comes twice, the order of the rows tells which is meant."""
+    """The zone's offset at each local time. In the hour that comes twice, the order of the rows decides."""
     try:
         zone = zoneinfo.ZoneInfo(name)
     except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):

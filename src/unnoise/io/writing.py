@@ -1,5 +1,7 @@
 """Writing a table in the format of its extension. Text stays text: no cell or name can act as a formula."""
 
+import csv
+import io
 import re
 import shutil
 import sys
@@ -102,10 +104,17 @@ def _write_text_or_parquet(columns: dict[str, np.ndarray], path: Path, suffix: s
     for k, (name, values) in enumerate(columns.items()):
         scanned[f"c{k}"], expression = _column(f"c{k}", values, suffix, utc)
         listed.append(f"{expression} AS {identifier(csv_text(name) if 'csv' in TABLE_FORMATS[suffix] else name)}")
+    options = TABLE_FORMATS[suffix]
+    if "csv" in options and len({name.lower() for name in columns}) < len(columns):  # DuckDB would rename T beside t
+        header = io.StringIO()
+        csv.writer(header, delimiter="\t" if suffix == ".tsv" else ",", lineterminator="\n").writerow(
+            map(csv_text, columns)
+        )
+        options += f", HEADER false, PREFIX {literal(header.getvalue())}, SUFFIX '\n'"
     with database() as (connection, _):
         connection.register("result", scanned)
         query = f"SELECT {', '.join(listed)} FROM result"
-        connection.execute(f"COPY ({query}) TO {literal(path.absolute())} ({TABLE_FORMATS[suffix]})")
+        connection.execute(f"COPY ({query}) TO {literal(path.absolute())} ({options})")
 
 
 def write_table(columns: Mapping[str, np.ndarray], path: Path | None = None, utc: bool = False) -> None:

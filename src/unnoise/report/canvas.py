@@ -63,7 +63,7 @@ def panels(rows: int = 1, height: float | None = None) -> tuple[Sheet, list[Any]
 
 def label_dates(axes: Any, t: np.ndarray) -> None:
     if t.dtype.kind == "M":
-        axes.xaxis.set_major_locator(locator := AutoDateLocator())
+        axes.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=8))
         axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))
 
 

@@ -4,6 +4,8 @@ import math
 import re
 from typing import Any
 
+import numpy as np
+
 from unnoise.inference.learnt import Fit
 from unnoise.timeline import MONTH
 
@@ -27,7 +29,8 @@ def duration(length: float, unit: str) -> str:
     for name, seconds in _DURATIONS.items() if unit == "s" else ():
         if length >= 0.995 * seconds:
             return amount(length / seconds, name + "s" * (amount(length / seconds) != "1"))
-    return amount(length, unit or "units of time") if length != 1 else f"1 {unit or 'unit of time'}"
+    plural = {"row": "rows", "day": "days", "year": "years"}.get(unit, unit)
+    return amount(length, plural) if amount(length) != "1" else amount(1, unit)
 
 
 def _setting(name: str, value: float, unit: str, gap: float, time_unit: str, error_bars: bool) -> str:
@@ -55,8 +58,10 @@ def _setting(name: str, value: float, unit: str, gap: float, time_unit: str, err
     return f"{name} is {amount(value)}."
 
 
-def describe_fit(fit: Fit, unit: str, gap: float, time_unit: str, error_bars: bool) -> list[str]:
-    """`gap` is the usual one between readings, in `time_unit`."""
+def describe_fit(
+    fit: Fit, unit: str, gap: float, time_unit: str, error_bars: bool, noise_sd: np.ndarray | None = None
+) -> list[str]:
+    """`gap` is the usual one between readings, in `time_unit`. `noise_sd` is the noise at each row, where it may vary."""
     tried = len(getattr(fit, "scores", ()))
     title = getattr(fit.model, "title", type(fit.model).__name__)
     title = re.sub(r"(\d+) days?, (\d+):(\d\d):(\d\d)|()(\d+):(\d\d):(\d\d)", _spelt_duration, title)
@@ -67,6 +72,12 @@ def describe_fit(fit: Fit, unit: str, gap: float, time_unit: str, error_bars: bo
     )
     settings = getattr(fit.model, "params", None) or fit.params
     lines = ["  " + _setting(name, value, unit, gap, time_unit, error_bars) for name, value in settings.items()]
+    low, high = (0, 0) if noise_sd is None else np.nanquantile(noise_sd[:: len(noise_sd) // 10_000 + 1], [0.05, 0.95])
+    if high > 1.2 * low:
+        lines = [line for name, line in zip(settings, lines, strict=True) if not name.startswith("noise_sd")]
+        lines.append(
+            f"  The noise varies along the series, mostly from {amount(low)} to {amount(high, unit)} (one standard deviation)."
+        )
     checks = fit.diagnostics
     verdict = "The model fits." if checks.white and checks.right_size else "The model does not fit in every respect."
     sentences = checks.sentences()
