@@ -20,6 +20,7 @@ from unnoise.series import Series
 MAX_NUMBERS = 1 << 28  # in the table of children
 _KEPT = 1 << 23  # numbers of past particles held at once; the smoother filters again for the rest
 _FEWEST_FUTURES, _MOST_FUTURES = 32, 256
+_STACKS = System._fields.index("blocks")  # the fields before it have the shape (models, steps, entries)
 _LONG_AGO = 2.0**60
 _NO_TRACE = Trace(np.empty((0, 0, 0)), np.empty((0, 0), np.int32), np.empty((0, 0)), np.empty((0, 0)))
 
@@ -65,7 +66,7 @@ def _stacked(systems: list[System]) -> System:
             for s in systems
         ]
     stacks = []
-    for parts in list(zip(*systems, strict=True))[:-2]:
+    for parts in list(zip(*systems, strict=True))[:_STACKS]:
         steps = max(part.shape[1] for part in parts)
         stacks.append(
             np.concatenate([p if p.shape[1] == steps else p.take(np.arange(steps), 1, mode="clip") for p in parts])
@@ -245,6 +246,6 @@ class Passes:
         owners = [np.append(path[1:], 0)] * 3 + [path] * 4 + [path[:1]] * 2
         stacks = [
             stack[owner, np.minimum(rows[: len(owner)], stack.shape[1] - 1)][None]
-            for stack, owner in zip(self.system[:9], owners, strict=True)
+            for stack, owner in zip(self.system[:_STACKS], owners, strict=True)
         ]
         return path, System._make([*stacks, self.system.blocks, self.system.rates[:1], self.systems[path[0]].wide])
