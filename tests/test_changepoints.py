@@ -75,19 +75,23 @@ def test_many_changes_are_found(name):
     assert np.mean([f1_score([truth], un.changepoints(y).locations) for y, truth in cases]) > 0.8
 
 
-def test_calibration_of_probabilities_intervals_and_sizes():
+def test_calibration_of_probabilities_and_intervals():
     made = [un.simulate(un.level_shifts(0.01, 3, 1), 1000, rng=seed) for seed in range(20)]
     found = [un.changepoints(one.y) for one in made]
     chance, truth = np.concatenate([f.probability for f in found]), np.concatenate([one.mode_path for one in made])
     for low, high in [(0.01, 0.05), (0.05, 0.2), (0.2, 0.5), (0.5, 0.9), (0.9, 1.01)]:
         own = (chance >= low) & (chance < high)
         assert abs(truth[own].sum() - chance[own].sum()) < 3 * np.sqrt((chance[own] * (1 - chance[own])).sum()) + 1
-    held, errors = [], []
-    for one, f in zip(made, found, strict=True):
-        for (first, last), size, sd in zip(f.interval, f.size, f.size_sd, strict=True):
-            held.append(one.mode_path[first : last + 1].any())
-            errors.append(abs(one.signal[last] - one.signal[first - 1] - size) / sd)
-    assert np.mean(held) > 0.92 and np.mean(np.array(errors) < 1.96) > 0.87
+    pairs = zip(made, found, strict=True)
+    assert np.mean([one.mode_path[first : last + 1].any() for one, f in pairs for first, last in f.interval]) > 0.92
+
+
+def test_calibration_of_sizes():
+    rng = np.random.default_rng(0)
+    jumps = rng.uniform(3, 6, 150) * rng.choice([-1, 1], 150)
+    found = un.changepoints(np.repeat(np.append(0, jumps.cumsum()), 40) + rng.normal(size=151 * 40))
+    errors = (found.size - jumps[np.rint(found.locations / 40).astype(int) - 1]) / found.size_sd
+    assert len(errors) == pytest.approx(150, abs=3) and 0.9 < np.mean(np.abs(errors) < 1.96) < 0.99
 
 
 def test_a_season_is_found_and_taken_out():

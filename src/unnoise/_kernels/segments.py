@@ -98,7 +98,7 @@ def _inherit(table: np.ndarray, target: int, source: int) -> None:
 def _cheapest_merge(order: np.ndarray, count: int, weights: np.ndarray, began: np.ndarray, t: int) -> tuple[int, float]:
     """The neighbours whose merging loses least: those with little weight, or of nearly the same age.
 
-    The loss is the relative difference in age times the fourth root of the smaller weight. Its fourth power is returned.
+    The loss is the relative difference in age times the fourth root of the smaller weight. Returns loss^4.
     """
     place, least = 0, np.inf
     for i in range(count - 1):

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from unnoise._kernels.segments import FLOOR
+from unnoise._kernels.segments import FLOOR, WHITE
 from unnoise.changes import vetting
 from unnoise.changes.learning import SAMPLE, learn
 from unnoise.changes.lines import Lines, fit_lines, neighbour_correlation
@@ -56,9 +56,9 @@ def _tempered(track: Track) -> Track:
     return track._replace(temper=1 / (1 + excess) if excess > 0.05 else 1.0)
 
 
-def _detect(track: Track, patterns: list[Pattern]) -> Detection:
+def _detect(track: Track, patterns: list[Pattern], layered: bool = True) -> Detection:
     plain = _less(track, patterns)
-    assumed, score, probability = learn(plain)
+    assumed, score, probability = learn(plain, layered)
     found = locate(probability, assumed.rate * np.ptp(track.time) / len(track.time))
     kept = vetting.without_excursions(found, plain.y)
     price = 0.5 * sum(pattern.size for pattern in patterns) * np.log(len(track.y))
@@ -105,6 +105,11 @@ def _refitted(track: Track, detection: Detection) -> list[Pattern]:
     return patterns
 
 
+def _without_white(track: Track, detection: Detection) -> Detection:
+    layered = detection.assumed.columns[:, WHITE].max() > 0.1 and not len(track.bars)
+    return _detect(track, detection.patterns, layered=False) if layered else detection
+
+
 def _is_stepwise(plain: Detection, seasonal: Detection) -> bool:
     """Whether long, flat segments describe the readings as closely as the seasons do."""
     counts = plain.lines[0].count
@@ -127,23 +132,28 @@ def _curved(track: Track, detection: Detection) -> list[Pattern]:
         bends, usable = np.diff(lines.slope), (y == y) & ~detection.outliers[k]
         if abs(np.nansum(bends)) > 0.9 * np.nansum(np.abs(bends)) and np.count_nonzero(bends) > 1:
             time, misfit = track.time[usable], np.var((y - lines.at(track.time, segment))[usable])
-            for degree in range(2, _HIGHEST_DEGREE + 1):
-                curve = np.polynomial.Legendre.fit(time, y[usable], degree, full=True)[0](track.time)
-                if np.var((y - curve)[usable]) < misfit * (1 + (4 * len(bends) - degree) / len(time)):
-                    patterns[k] = patterns[k]._replace(curve=curve, degree=degree)
-                    break
+            degrees, n = np.arange(2, _HIGHEST_DEGREE + 1), len(time)
+            curves = [np.polynomial.Legendre.fit(time, y[usable], int(d), full=True)[0](track.time) for d in degrees]
+            misfits = np.array([np.var((y - curve)[usable]) for curve in curves])
+            best = int((misfits * n ** (degrees / n)).argmin())
+            if misfits[best] < misfit * n ** (len(bends) / n):
+                patterns[k] = patterns[k]._replace(curve=curves[best], degree=int(degrees[best]))
     return patterns
 
 
 def detect(track: Track) -> Detection:
     track = _tempered(track)
     patterns = [find_pattern(column, track.time) for column in track.y.T]
-    best = _detect(track, [Pattern([], np.zeros(len(track.y)))] * len(patterns))
+    none = [Pattern([], np.zeros(len(track.y)))] * len(patterns)
+    best = _detect(track, none)
     if any(pattern.seasons for pattern in patterns):
         seasonal = _detect(track, patterns)
         again = _detect(track, _refitted(track, _coarsened(track, seasonal)))
         seasonal = again if again.score > seasonal.score else seasonal
-        if seasonal.score > best.score and not _is_stepwise(best, seasonal):
+        slow = any(period > 2 * _PLATEAU - 1 for pattern in patterns for period in pattern.periods)
+        if slow and _is_stepwise(stepped := _without_white(track, best), seasonal):
+            best = stepped
+        elif seasonal.score > best.score:
             best = seasonal
         elif vetting.wandering(best.assumed):  # its changes are no account of the cycle
             best = best._replace(patterns=seasonal.patterns)

@@ -1,4 +1,4 @@
-"""`changepoints`: from the user's readings to a standardised track, and from what is found in it back to their units."""
+"""`changepoints`: from the user's readings to a standardised track, and from what is found back to their units."""
 
 from typing import Any
 

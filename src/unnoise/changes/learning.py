@@ -52,7 +52,7 @@ def _noise_floor(column: np.ndarray) -> float:
     """Rounded or constant readings have no noise to speak of; their rounding, or their few steps, stand in for it."""
     steps = np.abs(np.diff(column[column == column]))
     moved = steps[steps > 1e-9]
-    return max(min(moved.min() ** 2 / 12, steps @ steps / len(steps) / 2), 1e-8) if len(moved) else 1.0
+    return max(moved.min() ** 2 * min(1 / 12, len(moved) / len(steps) / 2), 1e-8) if len(moved) else 1.0
 
 
 def _memories(column: np.ndarray) -> tuple[float, float]:
@@ -172,7 +172,8 @@ class _Search:
         return float(self.score + some - steady.score - _CAUTION[0] - _CAUTION[1] * memory)
 
 
-def learn(track: Track) -> Learnt:
+def learn(track: Track, layered: bool = True) -> Learnt:
+    """Unless `layered`, white noise is not tried on top of the autoregression."""
     (rows, m), length = track.y.shape, SAMPLE // _WINDOWS
     firsts = np.linspace(0, rows - length, _WINDOWS).astype(int)
     parts = [track] if rows <= SAMPLE else [track.part(slice(first, first + length)) for first in firsts]
@@ -184,7 +185,7 @@ def learn(track: Track) -> Learnt:
     steady = _Search(weighers, floors, plain | {MEMORY: _nearest(MEMORY, near)}, None)
     steady.climb_noise()
     simple = steady.rungs
-    for white in (0.3, 1.0, 3.0, 10.0, 100.0):
+    for white in (0.3, 1.0, 3.0, 10.0, 100.0) if layered else ():
         steady.offer({MEMORY: _nearest(MEMORY, far), WHITE: _nearest(WHITE, np.full(m, white))})
     steady.climb_noise()
 

@@ -1,7 +1,7 @@
 """The model behind `changepoints`, and one pass of it over standardised readings.
 
-Each column is a line plus first-order autoregressive noise plus white noise, with now and then an outlier. At a change, any of the
-level, the slope and the noise variance jump, in any of the columns.
+Each column is a line plus first-order autoregressive noise plus white noise, with now and then an outlier.
+At a change, any of the level, the slope and the noise variance jump, in any of the columns.
 """
 
 from typing import NamedTuple

@@ -20,7 +20,7 @@ class Changes:
     interval: np.ndarray  # (changes, 2): the first and last row of a 95% interval for each
     kind: tuple[str, ...]  # what changed: "level", "slope", "variance", or several joined by "+"
     size: np.ndarray  # the jump in level
-    size_sd: np.ndarray
+    size_sd: np.ndarray  # its standard error, if the listed changes are all there are
     slope_change: np.ndarray  # in one row, one unit of numeric times, or one second
     noise_ratio: np.ndarray  # the noise's standard deviation after, over that before
     probability: np.ndarray  # (rows,): that a new segment begins at this very row
@@ -60,7 +60,7 @@ class Changes:
         } | self._by_column(sizes, prefix=len(self.series.labels.names) > 1)
 
     def columns(self) -> dict[str, np.ndarray]:
-        """One row for each reading. For each column v: v, v_mean and v_outlier; then the segment and the probability."""
+        """One row for each reading. For each column v: v, v_mean and v_outlier; then segment and probability."""
         starts = np.zeros(len(self.mean), np.int64)
         starts[self.locations] = 1
         parts = {"": self.series.restored(self.series.y), "mean": self.mean, "outlier": self.outlier}
