@@ -42,6 +42,15 @@ def test_daily_and_weekly_seasons_in_dated_readings():
     assert np.abs(ahead.signal - truth[-168:]).max() < 0.6
 
 
+@pytest.mark.parametrize(("dated", "years", "freq"), [(True, 12, "MS"), (False, 12, "MS"), (True, 2.3, "3D")])
+def test_one_strong_yearly_wave_is_a_season(dated, years, freq):
+    times = pd.date_range("2000", end=pd.Timestamp("2000") + pd.Timedelta(days=365 * years), freq=freq)
+    year = (times - times[0]).days.to_numpy() / 365.25
+    y = 2 * year + 12 * np.sin(2 * np.pi * year) + np.random.default_rng(5).normal(size=len(year))
+    title = un.select_model(y, times if dated else None).model.title
+    assert title.endswith("season of 365 days, 5:49:12" if dated else "season of 12")
+
+
 def test_the_choice_does_not_depend_on_units():
     y, t = un.simulate(KINDS["constant velocity"], 500, rng=4).y, np.arange(500.0)
     y[100] += 30

@@ -1,3 +1,4 @@
+from . import separation as separation
 from .audio import denoise_audio as denoise_audio
 from .changes import Changes as Changes
 from .changes import changepoints as changepoints
@@ -44,6 +45,7 @@ from .results import Estimate as Estimate
 from .results import Forecast as Forecast
 from .results import RobustEstimate as RobustEstimate
 from .results import Simulation as Simulation
+from .separation import Separation as Separation
 from .separation import separate as separate
 from .streams import OnlineFilter as OnlineFilter
 from .streams import load_model as load_model

@@ -53,7 +53,8 @@ def whole(readings: Readings) -> np.ndarray:
 
 def loglik_of(scores: np.ndarray) -> np.ndarray:
     """Turn the kernels' sums, along the last axis, into log-likelihoods."""
-    return np.asarray(-0.5 * (scores[..., 0] + scores[..., 1] + scores[..., 2] * math.log(2 * math.pi)))
+    with np.errstate(invalid="ignore"):
+        return np.asarray(-0.5 * (scores[..., 0] + scores[..., 1] + scores[..., 2] * math.log(2 * math.pi)))
 
 
 def _forward(

@@ -13,6 +13,7 @@ from unnoise.inference.robust.pardons import resolution
 from unnoise.inference.robust.verbs import fit_given, fit_with_events
 from unnoise.inference.selection.seasons import LONGEST, propose_seasons, ringing_period
 from unnoise.models import structural
+from unnoise.models.components import Seasonal
 from unnoise.models.parameters import Free
 from unnoise.models.structural import Structural
 from unnoise.series import Series, prepare
@@ -76,11 +77,12 @@ def blank_errors(model: Structural, series: Series, events: Events) -> np.ndarra
 class _Contest:
     """Models scored on the same readings, given the same events."""
 
-    def __init__(self, whole: Series, series: Series, events: Events, states: int) -> None:
+    def __init__(self, whole: Series, series: Series, events: Events, states: int, period: float) -> None:
         self.whole, self.series, self.events, self.trials = whole, series, events, list[_Trial]()
         taken = np.flatnonzero(((series.y == series.y) & ~events.wild).any(axis=1))
-        self.count = max(len(taken) - states, 1)
-        self.unscored = int(taken[min(states, len(taken) - 1)])  # by then no model is diffuse any more
+        # Scoring starts once no model is diffuse, and a season has been seen through.
+        first = max(states, min(int(np.searchsorted(series.timeline.offsets[taken], period)), len(taken) // 2))
+        self.count, self.unscored = max(len(taken) - first, 1), int(taken[min(first, len(taken) - 1)])
 
     def penalty(self, model: Structural) -> float:
         return 0.5 * len(model.free) * math.log(max(self.count, 8))
@@ -140,7 +142,8 @@ def _compete(whole: Series, series: Series, robust: bool, purpose: str) -> list[
     events = Events.without_jumps(np.zeros(series.y.shape, bool))
     if robust:
         events = fit_with_events(sum(seasons, trend).settled(whole), series, False, **_ROUGH)[1]
-    contest = _Contest(whole, series, events, states)
+    periods = [part.period for season in seasons for part in season.components if isinstance(part, Seasonal)]
+    contest = _Contest(whole, series, events, states, max(periods, default=0.0))
     best = min(map(contest.enter, (level, velocity, trend)), key=lambda trial: trial.loss)
     kept: list[Structural] = []
     for season in seasons:

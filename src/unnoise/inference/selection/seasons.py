@@ -9,9 +9,10 @@ from unnoise.models.structural import Structural, seasonal
 from unnoise.series import Series
 from unnoise.timeline import MONTH
 
-MOST_HARMONICS = 12
 LONGEST = 1 << 16  # readings, from the end, in which seasons are sought
 _CALENDAR = (3600.0, 86400.0, 7 * 86400.0, 12 * MONTH)
+_MULTIPLES = np.arange(1, 13)
+_FEW = 8  # with fewer periods than this, a season can hide in the background, so those of the calendar are tried anyway
 _LINE = 5.0  # times the background, from which a harmonic counts
 
 
@@ -65,46 +66,51 @@ def spectrum_of(series: Series) -> Spectrum | None:
     return Spectrum(np.diff(np.interp(grid, times, values)))
 
 
-def _strongest(spectrum: Spectrum, round_periods: list[float]) -> _Season | None:
-    size, multiples = spectrum.size, np.arange(1, MOST_HARMONICS + 1)
-    usable = spectrum.ratio * (spectrum.cycles >= 2.5)
-    known = [period for period in round_periods if 2 <= period <= size / 1.9]
-    lines = [np.minimum(spectrum.at(size / period * multiples[:2]), 1e6).max() for period in known]
-    if usable.max() > np.log(size) + 3:
-        peak = spectrum.cycles[usable.argmax()]
-    elif lines and max(lines) > _LINE:
-        peak = size / known[int(np.argmax(lines))]
-    else:
+def _harmonics(spectrum: Spectrum, period: float) -> int:
+    """The highest harmonic that shows; all of them in a short season that is no plain wave."""
+    shown = (spectrum.at(spectrum.size / period * _MULTIPLES) > _LINE) & (period / 2 + 1e-6 >= _MULTIPLES)
+    highest = int((_MULTIPLES * shown).max())
+    return int(period / 2 + 1e-6) if period < 12.5 and highest > 1 else highest
+
+
+def _strongest(spectrum: Spectrum, calendar: list[float], round_periods: list[float]) -> _Season | None:
+    size, usable = spectrum.size, spectrum.ratio * (spectrum.cycles >= 2.5)
+    peak = spectrum.cycles[usable.argmax()] if usable.max() > np.log(size) + 3 else None
+    for period in calendar:
+        cycles = size / period
+        if peak is None:
+            plausible = spectrum.at(cycles * _MULTIPLES[:2]).max() > _LINE
+        else:
+            plausible = np.abs(peak - cycles * _MULTIPLES[:4]).min() < 0.5
+        if plausible or (peak is None and cycles < _FEW):
+            return _Season(period, max(_harmonics(spectrum, period), min(4, int(period / 2)) if cycles < _FEW else 1))
+    if peak is None:
         return None
 
-    def support(cycles: np.ndarray) -> np.ndarray:
-        return np.asarray(np.log(np.maximum(spectrum.at(cycles[..., None] * multiples) / _LINE, 1.0)).sum(axis=-1))
+    def strength(cycles: np.ndarray) -> np.ndarray:
+        return np.asarray(spectrum.at(cycles[..., None] * _MULTIPLES).sum(axis=-1))
 
-    divisors = multiples[peak / multiples >= 1.9]  # the peak may be a harmonic of the season
-    trials = (peak + np.linspace(-0.3, 0.3, 61)) / divisors[:, None]
-    divisor = int((support(trials).max(axis=1) - 0.8 * (divisors - 1)).argmax()) if len(divisors) else 0
-    near = trials[divisor] if len(divisors) else np.array([peak])
-    strength = spectrum.at(near[:, None] * multiples).sum(axis=1)
-    period = size / near[strength.argmax()]
-    for plain in [*known, float(round(period))]:
-        if (
-            plain >= 2
-            and abs(size / plain - size / period) < 0.5
-            and spectrum.at(size / plain * multiples).sum() > 0.95 * strength.max() - 4
-        ):
-            period = plain
-            break
-    shown = multiples[(spectrum.at(size / period * multiples) > _LINE) & (multiples <= period / 2 + 1e-6)]
-    if not len(shown):
-        return None
-    return _Season(period, int(period / 2) if period <= 12 and shown.max() > 1 else int(shown.max()))
+    # The peak may be a harmonic. Then lines show between its multiples, once those and their skirts are gone.
+    near = peak + np.linspace(-0.3, 0.3, 61)
+    peak = near[strength(near).argmax()]
+    rest = Spectrum(spectrum.without(peak * _MULTIPLES[peak * _MULTIPLES <= size / 2 + 0.3]))
+    divisors = _MULTIPLES[peak / _MULTIPLES >= 1.9]
+    support = np.log(np.maximum(rest.at(peak / divisors[:, None] * _MULTIPLES) / _LINE, 1.0)).sum(axis=1)
+    cycles = peak / divisors[(support - 0.8 * divisors).argmax()]
+    for period in [*round_periods, float(round(size / cycles)), size / cycles]:
+        close = period >= 2 and abs(size / period - cycles) < 0.5
+        if close and strength(np.array(size / period)) > 0.95 * strength(np.array(cycles)) - 4:
+            return _Season(period, harmonics) if (harmonics := _harmonics(spectrum, period)) else None
+    return None
 
 
 def propose_seasons(series: Series, most: int = 2) -> list[Structural]:
     spectrum, timeline, found = spectrum_of(series), series.timeline, list[_Season]()
     step = timeline.step
-    calendar = [period / step for period in _CALENDAR] if timeline.dated else []
-    while spectrum and len(found) < most and (season := _strongest(spectrum, calendar)):
+    lengths = [period / step for period in _CALENDAR] if timeline.dated else []
+    calendar = [period for period in lengths if spectrum and 2 <= period <= spectrum.size / 1.9]
+    while spectrum and len(found) < most and (season := _strongest(spectrum, calendar, [1 / step])):
+        calendar = [period for period in calendar if period != season.period]
         size = spectrum.size
         spectrum = Spectrum(spectrum.without(size / season.period * np.arange(1, season.harmonics + 1)))
         for other in found:  # two seasons must not share a harmonic
@@ -114,8 +120,8 @@ def propose_seasons(series: Series, most: int = 2) -> list[Structural]:
         if not season.harmonics:
             break
         found.append(season)
-    lengths = [datetime.timedelta(seconds=s.period * step) if timeline.dated else s.period * step for s in found]
-    return [seasonal(length, harmonics=season.harmonics) for length, season in zip(lengths, found, strict=True)]
+    periods = [datetime.timedelta(seconds=s.period * step) if timeline.dated else s.period * step for s in found]
+    return [seasonal(length, harmonics=season.harmonics) for length, season in zip(periods, found, strict=True)]
 
 
 def ringing_period(series: Series) -> float | None:
