@@ -22,6 +22,8 @@ def decode(data: bytes, encoding: str | None = None) -> str:
     """Bytes as text, with line feeds for line ends."""
     from bs4 import UnicodeDammit
 
+    if not data.strip(b"\xef\xbb\xbf\xff\xfe"):
+        raise ValueError("the file is empty")
     text = UnicodeDammit(data, [encoding] if encoding else [], user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 

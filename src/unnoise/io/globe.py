@@ -50,7 +50,7 @@ class Chart:
         return np.column_stack([np.clip(latitude, -90, 90), (longitude - self.west) % 360 + self.west])
 
     def speed(self, metres: np.ndarray, t: np.ndarray, fixes: np.ndarray, jumps: np.ndarray) -> np.ndarray:
-        """Speed over the ground along a path, from its slope at the rows that brought a new fix. A jump is no motion."""
+        """Speed over the ground along a path, from its slope at the rows with a new fix. A jump is no motion."""
         rows = np.flatnonzero(fixes)
         rows = rows[np.unique(t[rows], return_index=True)[1]]
         stretches = [

@@ -61,7 +61,7 @@ def _setting(name: str, value: float, unit: str, gap: float, time_unit: str, err
 def describe_fit(
     fit: Fit, unit: str, gap: float, time_unit: str, error_bars: bool, noise_sd: np.ndarray | None = None
 ) -> list[str]:
-    """`gap` is the usual one between readings, in `time_unit`. `noise_sd` is the noise at each row, where it may vary."""
+    """`gap` is the usual one between readings, in `time_unit`. `noise_sd` is the noise at each row."""
     tried = len(getattr(fit, "scores", ()))
     title = getattr(fit.model, "title", type(fit.model).__name__)
     title = re.sub(r"(\d+) days?, (\d+):(\d\d):(\d\d)|()(\d+):(\d\d):(\d\d)", _spelt_duration, title)
@@ -73,11 +73,10 @@ def describe_fit(
     settings = getattr(fit.model, "params", None) or fit.params
     lines = ["  " + _setting(name, value, unit, gap, time_unit, error_bars) for name, value in settings.items()]
     low, high = (0, 0) if noise_sd is None else np.nanquantile(noise_sd[:: len(noise_sd) // 10_000 + 1], [0.05, 0.95])
-    if high > 1.2 * low:
+    if high > 1.2 * low and not error_bars:
         lines = [line for name, line in zip(settings, lines, strict=True) if not name.startswith("noise_sd")]
-        lines.append(
-            f"  The noise varies along the series, mostly from {amount(low)} to {amount(high, unit)} (one standard deviation)."
-        )
+        span = f"mostly from {amount(low)} to {amount(high, unit)}"
+        lines.append(f"  The noise varies along the series, {span} (one standard deviation).")
     checks = fit.diagnostics
     verdict = "The model fits." if checks.white and checks.right_size else "The model does not fit in every respect."
     sentences = checks.sentences()
