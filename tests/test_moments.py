@@ -325,3 +325,24 @@ def test_polls_scatter_beyond_their_sampling_error_around_the_published_average(
     misses = found[["Yes", "Yes_mean"]].sub(average.reindex(pd.to_datetime(found["End"])).to_numpy(), axis=0).std()
     assert misses["Yes_mean"] < misses["Yes"]  # the publisher also adjusts for pollsters, so no closer match is due
     assert found["Yes_sd_lower"].median() > 1.5
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_awkward_series_give_ordered_answers(seed):
+    rng = np.random.default_rng(seed)
+    for _ in range(60):
+        n = int(rng.choice([2, 3, 7, 40, 300]))
+        y = rng.standard_t(rng.choice([0.5, 30]), n) * rng.choice([1, 1e3], n, p=[0.9, 0.1])
+        y = np.rint(y / 3) if rng.random() < 0.4 else y
+        y[1:][rng.random(n - 1) < rng.choice([0, 0.5])] = np.nan
+        sd = 10 ** rng.uniform(-8, 8 * rng.random(), n) * (rng.random(n) < rng.choice([0, 0.5, 1]))
+        times = np.cumsum(rng.choice([0, 1, 1e4], n, p=[0.3, 0.65, 0.05])) if rng.random() < 0.5 else None
+        window = rng.choice([None, 0.01, 2, 30, np.inf])
+        for options in ({}, {"smooth": True}, {"method": "extension"}):
+            found = un.track_moments(y, sd, window, times=times, **options)
+            assert np.isfinite([found.mean, found.var]).all()
+            assert inside(found.mean_interval, found.mean).all()
+            assert (found.var_interval[:, 0] >= 0).all()
+            assert "method" in options or inside(found.var_interval, found.var).all()
+            slack = 1e-3 * (np.nanmax(y) - np.nanmin(y))
+            assert np.nanmin(y) - slack <= found.mean.min() and found.mean.max() <= np.nanmax(y) + slack

@@ -45,7 +45,7 @@ def test_certified_regressions(name):
         fit = un.fit_linear(X, y)
     else:
         fit, X = un.fit_trajectory(X[:, 0], y, NIST[name]), polynomial.polyvander(X[:, 0], NIST[name])
-        assert digits(un.fit_linear(X, y).coef, certified["estimate"]) >= (7 if name == "Filip" else 13)
+        assert digits(un.fit_linear(X, y).coef, certified["estimate"]) >= (11 if name == "Filip" else 13)
     assert digits(fit.coef, certified["estimate"]) >= 13
     assert_allclose(fit.sd, certified["standard_deviation"], rtol=1e-11, atol=1e-8 * (name == "Wampler1"))
     assert_allclose(
@@ -330,7 +330,7 @@ def test_the_command_equals_the_library(tmp_path):
     done = unnoise("trajectory", path, *options, "--plot", tmp_path / "p.png")
     assert_allclose(done.table["z_upper"], fit.predict(t[2:]).upper, rtol=1e-9)
     assert_allclose(done.table["z_velocity"], fit.velocity(t[2:]), rtol=1e-9)
-    assert f"The apex is {fit.apex().height:.6g}" in done.err
+    assert f"apex of {fit.apex().height:.6g}" in done.err
     assert (tmp_path / "p.png").stat().st_size > 10_000
     events = json.loads(unnoise("trajectory", path, *options, "--json").out)["events"]
     assert_allclose(pd.Timestamp(events[-1]["time"]).timestamp() - 1.7e9, fit.crossings(0)[-1].time, rtol=1e-6)

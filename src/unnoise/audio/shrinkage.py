@@ -29,6 +29,12 @@ def _smoothed(values: np.ndarray, widths: tuple[int, int]) -> np.ndarray:
     return values
 
 
+def _first_gain(heard: np.ndarray) -> np.ndarray:
+    """The mean gain over the neighbourhoods, from each coefficient's power in units of the noise."""
+    noise_shares = [THRESHOLD / np.maximum(_smoothed(heard, widths), THRESHOLD) for widths in NEIGHBOURHOODS]
+    return np.asarray(1 - sum(noise_shares) / len(noise_shares))
+
+
 def _occupancy(gain: np.ndarray, scale: float, shape: tuple[int, ...]) -> np.ndarray:
     """The mean gain around each coefficient of the usual resolution."""
     frames = np.rint((np.arange(shape[0]) - OVERLAP / 2) / scale + OVERLAP / 2).astype(int).clip(0, len(gain) - 1)
@@ -44,14 +50,12 @@ def shrink(samples: np.ndarray, noise: np.ndarray) -> np.ndarray:
     size, length = 2 * (len(noise) - 1), len(samples)
     clean = samples
     for stage, preference in enumerate(PREFERENCE):
-        blend, weights = np.complex64(0), np.float32(0)
+        blend, weights = np.zeros(1, np.complex64), np.zeros(1, np.float32)
         for scale in SCALES:
             spectra = analyse(samples, int(size * scale))
             level = np.interp(np.arange(spectra.shape[1]) / scale, np.arange(len(noise)), noise).astype(np.float32)
             if stage == 0:
-                heard = power(spectra) / (THRESHOLD * level)
-                gain = sum(1 - 1 / np.maximum(_smoothed(heard, widths), 1) for widths in NEIGHBOURHOODS)
-                gain /= len(NEIGHBOURHOODS)
+                gain = _first_gain(power(spectra) / level)
             else:
                 gain = power(analyse(clean, int(size * scale)))
                 gain /= gain + level

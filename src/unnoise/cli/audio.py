@@ -1,7 +1,9 @@
 """`unnoise denoise` on an audio file."""
 
 import math
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from unnoise.cli.console import progress
 from unnoise.cli.frame import Outcome, check_outputs, deliver
@@ -23,7 +25,8 @@ def denoise_recording(source: Source, outputs: Outputs) -> None:
         raise ValueError("--time, --value, --error, --by and --where are for tables; audio is denoised whole")
     check_outputs(source, outputs)
     format = audio_format(source.file)
-    frames, noise, kept, figures = 0, np.zeros(format.channels), 0.0, []
+    frames, noise, kept = 0, np.zeros(format.channels), 0.0
+    figures: list[Callable[[], Any]] = []
     with audio_writer(outputs.output, format) as write, progress("Denoising", format.frames) as advance:
         for part in denoise_blocks(audio_blocks(source.file, BLOCK), format.rate):
             write(part.samples)

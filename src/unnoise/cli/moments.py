@@ -57,7 +57,7 @@ def _summary(found: "Moments", readings: "Readings", chosen: bool, learn: bool) 
     if np.isinf(found.window):
         lines = ["No drift was found, so every reading counts alike." if chosen else "Every reading counts alike."]
     else:
-        lines = [f"The memory is {window}{', which predicts best' if chosen else ''}."]
+        lines = [f"The memory is {window}{', chosen by how well it predicts' if chosen else ''}."]
     lines += [
         f"The estimates start afresh at line {readings.lines[row]}, where the error bars leap."
         for row in found.restarts

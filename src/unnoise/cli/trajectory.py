@@ -14,7 +14,7 @@ from unnoise.cli.options import Outputs, Source
 
 if TYPE_CHECKING:
     from unnoise.io.readings import Readings
-    from unnoise.trajectory import Event, Trajectory
+    from unnoise.trajectory import Trajectory
 
 MISFIT = 1e-3  # the chance of a chi-square this large under which the summary objects
 
@@ -56,23 +56,6 @@ def _time(text: str, option: str, times: Any, source: Source) -> Any:
     if isinstance(time, np.datetime64) and source.timezone and not re.search(r":.*(Z|UTC|[+-][\d:]+)\s*$", text):
         time -= np.timedelta64(ZoneInfo(source.timezone).utcoffset(time.item()) or 0)
     return time
-
-
-def _describe(event: "Event") -> str:
-    import numpy as np
-
-    def show(time: Any) -> str:
-        if not np.isfinite(time):
-            return "unbounded"
-        if isinstance(time, np.datetime64):
-            return str(np.datetime_as_string(time, "ms"))
-        width = np.nan_to_num(np.ptp(event.time_interval), posinf=abs(event.time))
-        return f"{time:.{int(np.clip(3 - np.log10(width + 1e-300), 0, 9))}f}"
-
-    when = f"at {show(event.time)} (95%: {' to '.join(map(show, event.time_interval))})"
-    if event.kind != "apex":
-        return f"It passes {event.height:g}, {event.kind}, {when}."
-    return "The apex is {:.6g} (95%: {:.6g} to {:.6g}), {}.".format(event.height, *event.height_interval, when)
 
 
 def _summary(fit: "Trajectory", name: str, given_bars: bool) -> list[str]:
@@ -125,7 +108,8 @@ def _fit(readings: "Readings", settings: Settings, source: Source) -> Outcome:
     with suppress(NoApex):
         events.insert(0, fit.apex())
     missed = sorted(set(settings.crossing or ()) - {event.height for event in events})
-    summary = _summary(fit, name, errors is not None) + list(map(_describe, events))
+    summary = _summary(fit, name, errors is not None)
+    summary += ["With 95% intervals:"] * bool(events) + [f"  {event}" for event in events]
     summary += [f"The fitted path never passes {height:g}." for height in missed]
     at = np.sort([_time(text, "--at", times, source) for text in settings.at]) if settings.at else t
     own_bars = errors is not None and settings.band == "reading" and not settings.at

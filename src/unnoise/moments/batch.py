@@ -37,7 +37,7 @@ def track_moments(
 
     A reading's weight falls by a factor e over one `window`: a number of rows, or a length in the units of `times`.
     For dates give a duration; a plain number counts usual gaps. np.inf never forgets, and None picks the window
-    that best predicts each next reading; it also starts afresh where the error bars leap, if that predicts better.
+    by how well it predicts each next reading; it also starts afresh where the error bars leap, if that predicts better.
 
     The default method, "grid", gives the posterior median and calibrated intervals. "conventional" is the recursive
     MAP estimate, which ignores the error bars, and "extension" is Krueger and Haeb-Umbach's, which uses them;
@@ -114,7 +114,7 @@ def _gaps(timeline: Timeline, size: int) -> np.ndarray:
 
 def _column(series: Series, k: int, full: bool) -> tuple[np.ndarray, np.ndarray]:
     """The readings and error variances of one column. Absent error bars are one zero, unless `full`."""
-    values = np.require(series.y[:, k], requirements="CAW")
+    values = np.require(series.y[:, k], requirements=["C", "A", "W"])
     if values[0] != values[0] and np.isnan(values).all():
         raise ValueError(f"{series.labels.names[k]} has no readings: every row is missing")
     if series.error_var is None:

@@ -113,7 +113,8 @@ class Column:
         ages_after = np.append(ages[1:], 0.0)
 
         def backward(state: np.ndarray, rows: slice, history: np.ndarray) -> np.ndarray:
-            kernels.record(state, nodes, *(a[rows][::-1].copy() for a in (self.y, self.r, ages_after)), history)
+            y, r, passing = (values[rows][::-1].copy() for values in (self.y, self.r, ages_after))
+            kernels.record(state, nodes, y, r, passing, history)
             return state
 
         starts = [empty_state(nodes)]

@@ -10,13 +10,17 @@ from unnoise.moments.grid import Column, lattice
 from unnoise.results import Z95
 
 DRIFT_EVIDENCE = 3.0  # the log likelihood by which a finite window must beat an endless one
+AS_GOOD = 2.0  # windows within this log likelihood of the best predict as well
 RESTART_EVIDENCE = 3.0
 STRETCH = 16  # readings over which the size of the error bars is judged
 SCALE_RANGE = math.log(30.0)  # error bars are taken to be right within this factor
 
 
 def best_window(column: Column, step: float) -> float:
-    """The window that best predicts each reading from those before it. `step` is the usual gap."""
+    """The shortest window that predicts each reading from those before it about as well as any.
+
+    `step` is the usual gap.
+    """
     nodes, span = lattice(*column.node_range()), float(column.gaps[1:].sum())
     scores: dict[float, float] = {}
 
@@ -32,7 +36,15 @@ def best_window(column: Column, step: float) -> float:
     if scores[best] > endless - DRIFT_EVIDENCE:
         for ratio in (2.0, math.sqrt(2.0)):
             best = best_of([window for window in (best / ratio, best * ratio) if window >= shortest])
-    return best if scores[best] > endless + DRIFT_EVIDENCE else math.inf
+    if scores[best] <= endless + DRIFT_EVIDENCE:
+        return math.inf
+    # Too long a window lags, which the intervals do not allow for; too short a one only widens them.
+    tried, heights = np.array(sorted(scores.items())).T
+    while (shorter := best * 2**-0.25) >= 0.99 * shortest:
+        if np.interp(math.log(shorter), np.log(tried), heights) < heights.max() - AS_GOOD:
+            break
+        best = shorter
+    return best
 
 
 def _noisy_onsets(column: Column) -> list[int]:
@@ -44,7 +56,7 @@ def _noisy_onsets(column: Column) -> list[int]:
     y, r = (values[seen[: count * STRETCH]].reshape(count, STRETCH) for values in (column.y, column.r))
     limit = 10.0 * np.maximum(y.var(axis=1), r.mean(axis=1))
     onsets, last = [], -4
-    for k in np.flatnonzero(np.median(r[2:], axis=1) > limit[:-2]):
+    for k in np.flatnonzero(np.median(r[2:], axis=1) > limit[:-2]).tolist():
         position = (k + 1) * STRETCH + np.argmax(r[k + 1 : k + 3].ravel() > limit[k])
         if k >= last + 4 and position + STRETCH < len(seen):
             onsets.append(int(seen[position]))

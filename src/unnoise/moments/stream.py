@@ -38,7 +38,8 @@ class OnlineMoments:
         self.window, self.method = window, method
         self._length = window_length(window)
         self._blank = grid.empty_state(NODES) if method == "grid" else recursions.first_state(start)
-        self._states = self._origins = self._units = np.empty(0)
+        self._states: np.ndarray = np.empty(0)
+        self._origins = self._units = np.empty(0)
         self._time: Any = None
 
     def update(self, y: Any, error_sd: Any = 0.0, time: Any = None) -> CurrentMoments:

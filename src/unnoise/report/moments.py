@@ -23,14 +23,14 @@ def plot_moments(found: Moments) -> Any:
         draw_readings(top, t, y)
         # The first bands are vast, and would squash the rest.
         top.set_ylim(top.get_ylim())
-        draw_band(top, t, mean[:, k], *means[:, k].T, label="mean")
+        draw_band(top, t, mean[:, k], means[:, k, 0], means[:, k, 1], label="mean")
         top.set_ylabel(plain(name))
         highest = np.quantile(np.nan_to_num(sds[:, k, 1], posinf=0.0), 0.9)
         if series.error_var is not None:
             errors = np.where(y == y, np.sqrt(series.error_var[:, k]) * np.atleast_1d(found.error_scale)[k], np.nan)
             draw_readings(bottom, t, errors, "error bars")
             highest = max(highest, np.nanquantile(errors, 0.9))
-        draw_band(bottom, t, sd[:, k], *sds[:, k].T, label="true scatter")
+        draw_band(bottom, t, sd[:, k], sds[:, k, 0], sds[:, k, 1], label="true scatter")
         bottom.set(ylim=(0, 1.5 * highest or 1.0), ylabel="standard deviation")
     for panel in axes[:2]:
         panel.legend(loc="lower right", bbox_to_anchor=(1, 0.97), ncols=3, frameon=False)

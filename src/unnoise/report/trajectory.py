@@ -16,9 +16,12 @@ def _legend(axes: Any) -> None:
     axes.legend(loc="lower right", bbox_to_anchor=(1, 0.97), ncols=6, frameon=False)
 
 
-def _column(prediction: Prediction, k: int) -> list[np.ndarray]:
+def _column(prediction: Prediction, k: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     width = len(prediction.labels.names)
-    return [np.reshape(a, (-1, width))[:, k] for a in (prediction.mean, prediction.lower, prediction.upper)]
+    mean, lower, upper = (
+        np.reshape(a, (-1, width))[:, k] for a in (prediction.mean, prediction.lower, prediction.upper)
+    )
+    return mean, lower, upper
 
 
 def plot_trajectory(fit: Trajectory, events: Sequence[Event] = ()) -> Any:
@@ -40,7 +43,7 @@ def plot_trajectory(fit: Trajectory, events: Sequence[Event] = ()) -> Any:
             top.plot([event.time] * 2, np.nan_to_num(event.height_interval, posinf=event.height), color=ALERT)
             top.plot(event.time_interval, [event.height] * 2, color=ALERT, scalex=False)
             top.plot([event.time], [event.height], "o", color=ALERT, markersize=4, zorder=4)
-            top.annotate(event.kind, (event.time, event.height), (0, -14), textcoords="offset points", ha="center")
+            top.annotate(event.kind, (event.time, event.height), (-5, -14), textcoords="offset points", ha="right")
         draw_band(middle, t, *_column(velocity, k), label=None)
         draw_readings(bottom, times, residuals[:, k], None)
         bottom.axhline(0, color=ESTIMATE, linewidth=0.8)
@@ -72,7 +75,8 @@ def plot_prediction(prediction: Prediction) -> Any:
     order = np.argsort(t)
     figure, axes = panels(len(names))
     for k, (name, panel) in enumerate(zip(names, axes, strict=True)):
-        draw_band(panel, t[order], *(part[order] for part in _column(prediction, k)), label=None)
+        mean, lower, upper = _column(prediction, k)
+        draw_band(panel, t[order], mean[order], lower[order], upper[order], label=None)
         panel.set_ylabel(plain(name))
     axes[0].set_title(f"{prediction.level:.0%} {prediction.band} band", loc="right", fontsize="medium")
     axes[-1].set_xlabel("row" if prediction.times is None else "time")

@@ -3,8 +3,9 @@
 from unnoise.trajectory.design import Plan, plan_measurements
 from unnoise.trajectory.events import Event
 from unnoise.trajectory.fitting import fit_linear, fit_trajectory
+from unnoise.trajectory.linear import LinearFit
+from unnoise.trajectory.path import Trajectory
 from unnoise.trajectory.prediction import Prediction
-from unnoise.trajectory.results import LinearFit, Trajectory
 
 __all__ = [
     "Event",

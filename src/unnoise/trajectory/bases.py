@@ -6,7 +6,7 @@ Each basis has working coefficients, in which the arithmetic is well conditioned
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,15 @@ from unnoise.series import as_floats
 
 HIGHEST_DEGREE = 30
 Functions = Callable[[np.ndarray], Any] | Sequence[Callable[[np.ndarray], Any]]
+
+
+def _are_powers(rows: np.ndarray) -> bool:
+    """Whether the columns are 1, x, x**2 and so on, to rounding."""
+    with np.errstate(over="ignore"):
+        return bool((rows[:, 0] == 1).all()) and all(
+            (np.abs(rows[:, j - 1] * rows[:, 1] - rows[:, j]) <= 5e-16 * np.abs(rows[:, j])).all()
+            for j in range(2, rows.shape[1])
+        )
 
 
 @dataclass(frozen=True)
@@ -31,7 +40,11 @@ class Columns:
 
     def add(self, sums: np.ndarray, x: np.ndarray, fixed: np.ndarray, y: np.ndarray, sd: np.ndarray) -> int:
         """Add readings to the sums of products, and count them."""
-        return accumulate(sums, np.require(self.matrix(x), requirements="CAW"), False, 0.0, 1.0, fixed, y, sd)
+        rows = self.matrix(x)
+        # Powers that were rounded one by one spoil a fit of high degree, so they are formed again exactly.
+        powers = len(self.names) > 3 and rows[0, 0] == 1 and _are_powers(rows[-1:]) and _are_powers(rows)
+        rows = np.require(rows[:, 1:2] if powers else rows, requirements=["C", "A", "W"])
+        return accumulate(sums, rows, bool(powers), 0.0, 1.0, fixed, y, sd)
 
     @cached_property
     def transform(self) -> np.ndarray:
@@ -48,6 +61,13 @@ class Columns:
     def unknowns(self, free: np.ndarray, derivative: int) -> int:
         """How many free coefficients a derivative depends on."""
         return int(free.sum())
+
+
+@cache
+def _binomials(size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For the term in t^i of (t + a)^j, at [i, j]: its factor, its power of a, and i."""
+    i, j = np.indices((size, size))
+    return np.vectorize(math.comb)(j, i).astype(float), np.maximum(j - i, 0.0), i.astype(float)
 
 
 @dataclass(frozen=True)
@@ -71,8 +91,8 @@ class Polynomial(Columns):
 
     @cached_property
     def transform(self) -> np.ndarray:
-        powers, shift = range(len(self.names)), (self.zero - self.centre) / self.scale
-        return np.array([[math.comb(j, i) * shift ** max(j - i, 0) / self.scale**i for j in powers] for i in powers])
+        binomials, lowered, powers = _binomials(len(self.names))
+        return np.asarray(binomials * ((self.zero - self.centre) / self.scale) ** lowered / self.scale**powers)
 
     def reported(self, pairs: np.ndarray) -> np.ndarray:
         pairs = pairs / self.scale ** np.arange(len(self.names))

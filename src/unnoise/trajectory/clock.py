@@ -10,6 +10,13 @@ from unnoise.timeline import as_stamps
 SECOND = np.timedelta64(1, "s")
 
 
+def checked_times(t: Any) -> np.ndarray:
+    """Like `as_stamps`, whose many cases would cost a small fit a good part of its time."""
+    if type(t) is np.ndarray and t.ndim == 1 and t.dtype == np.float64 and np.isfinite(t).all():
+        return t
+    return as_stamps(t, "t")
+
+
 @dataclass(frozen=True)
 class Clock:
     """Offsets count from `base`, in seconds for dates. The coefficients count from `origin`."""

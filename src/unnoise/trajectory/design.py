@@ -12,8 +12,9 @@ from unnoise.trajectory.bases import Functions, time_basis
 from unnoise.trajectory.clock import Clock, checked_range
 from unnoise.trajectory.exchange import Problem, best_counts
 from unnoise.trajectory.fitting import fit_trajectory
+from unnoise.trajectory.path import Trajectory
 from unnoise.trajectory.priors import settle_priors
-from unnoise.trajectory.results import Trajectory, checked_readings
+from unnoise.trajectory.readings import checked_readings
 
 CRITERIA = ("D", "A", "I")
 CANDIDATES = 1001
@@ -118,10 +119,10 @@ def plan_measurements(
         raise ValueError("there are no times to measure at; give at least one")
     clock = Clock.of(stamps, origin)
     offsets = clock.offsets(stamps)
-    ends = (offsets.min(), offsets.max()) if between is None else checked_range(clock, between, "between")
+    low, high = (offsets.min(), offsets.max()) if between is None else checked_range(clock, between, "between")
     if listed is None:
-        stamps = clock.stamps(np.linspace(*ends, CANDIDATES))
-    horizon = clock.stamps(np.linspace(*ends, HORIZON)) if horizon is None else as_stamps(horizon, "horizon")
+        stamps = clock.stamps(np.linspace(low, high, CANDIDATES))
+    horizon = clock.stamps(np.linspace(low, high, HORIZON)) if horizon is None else as_stamps(horizon, "horizon")
     offsets, zeros = clock.offsets(stamps), np.zeros((len(stamps), 1))
     sd = checked_readings(offsets, zeros, error_sd(stamps) if callable(error_sd) else error_sd).sd[:, 0]
     if n is not None:
@@ -141,7 +142,7 @@ def plan_measurements(
 
 def _whitened(rows: np.ndarray, known: np.ndarray, target: np.ndarray | None, repeats: bool) -> Problem:
     """The problem in coefficients for which the prior and one average reading give unit information."""
-    triangle = np.linalg.qr(np.vstack([known, rows / np.sqrt(len(rows))]), mode="r")
+    triangle = np.asarray(np.linalg.qr(np.vstack([known, rows / np.sqrt(len(rows))]), mode="r"))
     if not triangle.size:
         raise ValueError("every coefficient is fixed, so no schedule is better than another")
     if len(triangle) < rows.shape[1] or (np.abs(np.diag(triangle)) <= 1e-13 * np.abs(triangle).max(axis=0)).any():

@@ -14,7 +14,7 @@ from unnoise.trajectory.bases import Columns, Polynomial
 from unnoise.trajectory.posterior import Posterior, mean_and_sd
 
 if TYPE_CHECKING:
-    from unnoise.trajectory.results import Trajectory
+    from unnoise.trajectory.path import Trajectory
 
 SCAN = 4097  # points at which a basis of functions is searched
 
@@ -48,14 +48,27 @@ class Event:
     def plot(self) -> Any:
         return self.fit.plot([self])
 
+    def __str__(self) -> str:
+        def show(time: Any) -> str:
+            if not np.isfinite(time):
+                return "unbounded"
+            if self.fit.clock.dated:
+                return str(np.datetime_as_string(time, "ms"))
+            width = np.nan_to_num(np.ptp(self.time_interval), posinf=abs(self.time))
+            return f"{time:.{int(np.clip(3 - np.log10(width + 1e-300), 0, 12))}f}"
+
+        when = f"at {show(self.time)} ({' to '.join(map(show, self.time_interval))})"
+        if self.kind != "apex":
+            return f"{self.kind} through {self.height:g} {when}"
+        low, high = self.height_interval
+        return f"apex of {self.height:.6g} ({low:.6g} to {high:.6g}) {when}"
+
     def __repr__(self) -> str:
-        height = "{:.6g} ({:.6g} to {:.6g})".format(self.height, *self.height_interval)
-        time = "{} ({} to {})".format(self.time, *self.time_interval)
-        return f"Event({self.kind} at {time}; height {height if self.kind == 'apex' else self.height})"
+        return f"Event({self})"
 
 
 @dataclass(frozen=True)
-class Path:
+class Curve:
     """One dimension of a fit, searched between two offsets. Its band is `factor` standard deviations wide."""
 
     basis: Columns

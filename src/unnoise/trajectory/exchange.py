@@ -56,7 +56,7 @@ class Problem:
 def best_counts(problem: Problem, total: int, rng: np.random.Generator) -> np.ndarray:
     """The best of several searches, each from a few random readings completed greedily."""
     candidates, size = problem.rows.shape
-    best, lowest = np.zeros(candidates), np.inf
+    best, lowest = np.zeros(candidates, np.int64), np.inf
     for start in range(STARTS if problem.repeats or total <= 50 else 1):
         counts = np.zeros(candidates, np.int64)
         counts[rng.choice(candidates, min(size, total, candidates) if start else 0, replace=False)] = 1

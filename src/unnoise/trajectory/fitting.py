@@ -1,18 +1,18 @@
 """Fitting a path, or any model that is linear in its coefficients."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from unnoise.series import as_table, checked_inputs
-from unnoise.timeline import as_stamps
+from unnoise.series import Labels, as_table, checked_inputs
 from unnoise.trajectory.bases import Columns, Functions, time_basis
-from unnoise.trajectory.clock import Clock
+from unnoise.trajectory.clock import Clock, checked_times
+from unnoise.trajectory.linear import LinearFit
+from unnoise.trajectory.path import Trajectory
 from unnoise.trajectory.posterior import Evidence
 from unnoise.trajectory.priors import settle_priors
-from unnoise.trajectory.results import LinearFit, Trajectory, checked_readings
+from unnoise.trajectory.readings import checked_readings
 
 
 def fit_trajectory(
@@ -36,7 +36,7 @@ def fit_trajectory(
 
     With a prior and `error_sd` there may be no readings yet; `update` adds them.
     """
-    stamps = as_stamps(t, "t")
+    stamps = checked_times(t)
     clock = Clock.of(stamps, origin)
     offsets = clock.offsets(stamps)
     functions = time_basis(degree, basis, offsets, clock.zero)
@@ -89,6 +89,5 @@ def _fitted(
     readings = checked_readings(x, values, error_sd)
     basis, priors = settle_priors(basis, values.shape[1], *known)
     evidence, given = [Evidence.none(prior) for prior in priors], error_sd is not None
-    return kind(basis, priors, evidence, replace(labels, index=None), given, learn or not given, **more).including(
-        readings
-    )
+    labels = Labels(labels.names, labels.flat, labels.library)
+    return kind(basis, priors, evidence, labels, given, learn or not given, **more).including(readings)

@@ -28,12 +28,14 @@ class Evidence:
         return cls(np.zeros((2, size, size)))
 
     def plus(self, basis: Columns, prior: Prior, x: np.ndarray, y: np.ndarray, sd: np.ndarray) -> "Evidence":
-        """With more readings. `sd` holds one error bar for all, or one for each and 0 where y is missing."""
+        """With more readings. `sd` holds one error bar for all, or one for each."""
         if not len(y):
             return self
         sums = self.sums.copy()
         count = basis.add(sums, x, prior.fixed, y, sd)
-        return Evidence(sums, self.count + count, self.error_squares + float(sd @ sd) * (count if len(sd) == 1 else 1))
+        seen = sd if count == len(y) or len(sd) < len(y) else sd[y == y]
+        squares = float(seen @ seen) * count / max(len(seen), 1)
+        return Evidence(sums, self.count + count, self.error_squares + squares)
 
 
 @dataclass(frozen=True, eq=False)

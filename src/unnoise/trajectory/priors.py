@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ class Prior:
     fixed: np.ndarray
     reported_fixed: np.ndarray
 
-    @property
+    @cached_property
     def free(self) -> np.ndarray:
         return np.isnan(self.fixed)
 

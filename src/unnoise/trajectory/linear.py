@@ -1,46 +1,20 @@
-"""Fits: their coefficients, their predictions, and adding readings to them."""
+"""A linear fit: its coefficients, its predictions, and adding readings to it."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
-from unnoise.models.parameters import checked_count
-from unnoise.series import Labels, as_floats, as_table, checked_inputs, error_variances
-from unnoise.timeline import as_stamps
-from unnoise.trajectory.bases import Columns, Polynomial
-from unnoise.trajectory.clock import Clock, checked_range
-from unnoise.trajectory.events import Event, NoApex, Path
+from unnoise.series import Labels, as_floats, as_table, checked_inputs
+from unnoise.trajectory.bases import Columns
 from unnoise.trajectory.posterior import Evidence, Posterior, band_factor, mean_and_sd, posterior
 from unnoise.trajectory.prediction import Prediction
 from unnoise.trajectory.priors import Prior
+from unnoise.trajectory.readings import Readings, checked_readings, error_bars
 
 BANDS = ("pointwise", "curve", "reading")
-
-
-class Readings(NamedTuple):
-    x: np.ndarray  # offsets, or rows of the design matrix
-    y: np.ndarray  # (rows, columns)
-    sd: np.ndarray  # like y; 1 where there are no error bars
-
-
-def checked_readings(x: np.ndarray, y: np.ndarray, error_sd: Any) -> Readings:
-    if len(x) != len(y):
-        raise ValueError(
-            f"{'t' if x.ndim == 1 else 'X'} has {len(x)} rows and y has {len(y)}; give one for each reading"
-        )
-    if error_sd is None or not len(y):
-        return Readings(x, y, np.broadcast_to(1.0, y.shape))
-    sd = np.sqrt(error_variances(error_sd, y))
-    if not sd.all() and (exact := (sd == 0) & (y == y)).any():
-        raise ValueError(
-            f"error_sd is 0 at row {np.argwhere(exact)[0, 0]}; give each reading an error bar above 0, "
-            "or leave error_sd out to learn the noise"
-        )
-    return Readings(x, y, sd)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -124,8 +98,8 @@ class LinearFit:
             raise ValueError(f"y has {y.shape[1]} columns; give {len(self.priors)}, as in the fit")
         evidence, found = [], []
         for k, (before, prior, name) in enumerate(zip(self.evidence, self.priors, self.labels.names, strict=True)):
-            bars = np.ascontiguousarray(sd[:, k]) if sd.flags.writeable else np.ones(1)
-            evidence.append(before.plus(self.basis, prior, x, np.require(y[:, k], requirements="CAW"), bars))
+            bars = np.ascontiguousarray(sd[:, k]) if self.has_error_bars else np.ones(1)
+            evidence.append(before.plus(self.basis, prior, x, np.require(y[:, k], requirements=["C", "A", "W"]), bars))
             found.append(posterior(evidence[k], prior, self.basis, self.learns_scale, name))
         batches = list(self.batches)
         while batches and len(batches[-1].y) <= len(readings.y):  # so that n updates copy n log n rows
@@ -171,8 +145,8 @@ class LinearFit:
             self._stacked(list(part)) for part in zip(*(mean_and_sd(f, rows) for f in self.posteriors), strict=True)
         )
         if band == "reading" and error_sd is not None:
-            noise = error_variances(error_sd, mean.reshape(len(mean), -1)).reshape(mean.shape)
-            sd = np.sqrt(sd * sd + noise * (self.error_scale**2 if self.has_error_bars else 1.0))
+            noise = error_bars(error_sd, mean.reshape(len(mean), -1))[0].reshape(mean.shape)
+            sd = np.sqrt(sd * sd + (noise * self.error_scale if self.has_error_bars else noise) ** 2)
         elif band == "reading":
             if np.isnan(self.noise_sd).any():
                 raise ValueError("the fit has no readings to take a typical error bar from; give error_sd")
@@ -180,7 +154,7 @@ class LinearFit:
         unknowns = [self.basis.unknowns(prior.free, derivative) if band == "curve" else 1 for prior in self.priors]
         factor = self._stacked([band_factor(level, f.dof, k) for f, k in zip(self.posteriors, unknowns, strict=True)])
         index = x.index if not single and type(x).__module__.startswith("pandas") and hasattr(x, "iloc") else None
-        labels = replace(self.labels, index=index, library="pandas" if index is not None else self.labels.library)
+        labels = self.labels if index is None else replace(self.labels, index=index, library="pandas")
         pick: Any = 0 if single else slice(None)
         return Prediction(mean[pick], sd[pick], factor, band, level, times, labels=labels)
 
@@ -212,103 +186,3 @@ class LinearFit:
             for k, (name, part) in enumerate(zip(self.labels.names, self.evidence, strict=True))
         ]
         return f"{type(self).__name__}({'; '.join(parts)})"
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Trajectory(LinearFit):
-    """A path fitted over time. For a polynomial, `coef` goes with the rising powers of t - `origin`."""
-
-    clock: Clock = field(kw_only=True)
-
-    @property
-    def origin(self) -> Any:
-        return self.clock.origin
-
-    def _points(self, x: Any) -> tuple[np.ndarray, np.ndarray | None, bool]:
-        single = np.ndim(x) == 0
-        stamps = as_stamps([x] if single and not isinstance(x, np.ndarray) else x, "t")
-        return self.clock.offsets(stamps), stamps, single
-
-    def predict(
-        self, t: Any, *, derivative: int = 0, band: str = "pointwise", level: float = 0.95, error_sd: Any = None
-    ) -> Prediction:
-        """The path, or a derivative of it, at times t, with a band that holds with probability `level`.
-
-        "pointwise" bounds each value, "curve" the whole path at once, and "reading" a new reading whose error bar
-        is `error_sd`, by default a typical one. For dates, derivatives are per second.
-        """
-        return self._predicted(t, checked_count(derivative, "derivative", least=0), band, level, error_sd)
-
-    def velocity(self, t: Any, *, band: str = "pointwise", level: float = 0.95) -> Prediction:
-        return self.predict(t, derivative=1, band=band, level=level)
-
-    def acceleration(self, t: Any, *, band: str = "pointwise", level: float = 0.95) -> Prediction:
-        return self.predict(t, derivative=2, band=band, level=level)
-
-    def _path(self, column: int | str | None, between: Any, level: float) -> tuple[Path, int]:
-        names = self.labels.names
-        if column is None and len(names) == 1:
-            column = 0
-        if column not in names and not (isinstance(column, int) and -len(names) <= column < len(names)):
-            raise ValueError(f"column is {column!r}; give the number or name of one of {names}")
-        k = names.index(column) if isinstance(column, str) else int(column or 0) % len(names)
-        seen = self.readings.x
-        low, high = (seen.min(), seen.max()) if seen.size else (0.0, 1.0)
-        span = float(high - low) or 1.0
-        if between is not None:
-            low, high = checked_range(self.clock, between, "between")
-        elif isinstance(self.basis, Polynomial):
-            low, high = -math.inf, math.inf
-        return Path(self.basis, self.posteriors[k], band_factor(level, self.posteriors[k].dof), low, high, span), k
-
-    def apex(self, *, column: int | str | None = None, between: Any = None, level: float = 0.95) -> Event:
-        """The highest point at which the path turns from rising to falling.
-
-        A polynomial is searched over all time and other bases over the readings, unless `between=(start, end)`.
-        """
-        path, k = self._path(column, between, level)
-        peaks = [(float(path.at(time)[0][0]), time) for time, rising in path.roots(0.0, 1) if not rising]
-        if not peaks:
-            raise NoApex(f"the path fitted to {self.labels.names[k]} never turns from rising to falling")
-        height, time = max(peaks)
-        times, stamps = path.time_interval(time, 0.0, 1), self.clock.stamps
-        return Event(
-            "apex", stamps(time), stamps(times), height, path.peak_interval(time, times), 0.0, fit=self, column=k
-        )
-
-    def crossings(
-        self, height: float, *, column: int | str | None = None, between: Any = None, level: float = 0.95
-    ) -> list[Event]:
-        """Each time that the path passes through `height`, in order. The search is that of `apex`."""
-        if not math.isfinite(height):
-            raise ValueError(f"height is {height}; give a finite number")
-        (path, k), stamps = self._path(column, between, level), self.clock.stamps
-        return [
-            Event(
-                "rising" if rising else "falling",
-                stamps(time),
-                stamps(path.time_interval(time, height, 0)),
-                float(height),
-                np.full(2, float(height)),
-                float(path.at(time, 1)[0][0]),
-                fit=self,
-                column=k,
-            )
-            for time, rising in path.roots(height, 0)
-        ]
-
-    @property
-    def residual_correlation(self) -> Any:
-        """Between neighbours in time. Well above 0, the model is too stiff or the errors are not independent."""
-        x, y, sd = self.readings
-        order, found = np.argsort(x, kind="stable"), []
-        for misses in (self.residuals[order].reshape(y.shape) / np.where(y == y, sd, np.nan)[order]).T:
-            misses = misses[misses == misses]
-            found.append(float(misses[1:] @ misses[:-1] / (misses @ misses or np.inf)))
-        return self._stacked(found)
-
-    def plot(self, events: Sequence[Event] = ()) -> Any:
-        """Draw the readings, the path with its bands, its velocity and the residuals; return the Matplotlib figure."""
-        from unnoise.report.trajectory import plot_trajectory
-
-        return plot_trajectory(self, events)
