@@ -71,7 +71,7 @@ def _stacked(systems: list[System]) -> System:
         stacks.append(
             np.concatenate([p if p.shape[1] == steps else p.take(np.arange(steps), 1, mode="clip") for p in parts])
         )
-    return System._make([*stacks, np.empty((0, 3), np.int64), np.empty((len(systems), 3, 0))])
+    return System._make([*stacks, np.empty((0, 3), np.int64), np.empty((len(systems), 3, 0)), np.empty((1, 1, 0))])
 
 
 class Passes:
