@@ -180,7 +180,10 @@ def dual_case(order, hidden, rows, seed):
     truth = rng.normal(0, 0.6, hidden * (order + 2) + 1)
     y = un.simulate(un.NeuralAutoregression(order, hidden, 0.3, 0.5, weights=truth), rows, rng=rng).y
     start, peer = truth + rng.normal(0, 0.1, len(truth)), dual_scan(order, hidden, 0.09, 0.25)
-    model, method = un.NeuralAutoregression(order, hidden, 0.3, 0.5, weights=start), un.Dual(forgetting=1)
+    model, method = (
+        un.NeuralAutoregression(order, hidden, 0.3, 0.5, weights=start),
+        un.Dual(forgetting=1, realign=False),
+    )
     return Case(
         f"full dual filter, {order}-{hidden}-1 network, {rows} rows",
         lambda: un.filter(model, y, method=method),

@@ -5,7 +5,7 @@ import numpy as np
 from .jit import kernel
 
 _MEMORY = 0.98
-_SHARPNESS = 6.0  # the power of the ratio of squared errors
+_SHARPNESS = 3.0  # the power of the ratio of squared errors
 _REACH = 0.25  # how far beyond the range of the readings so far a prediction may lie, as a share of that range
 SEEN, LOW, HIGH, MEAN, LAST, LEVEL, TOTALS = range(7)
 

@@ -58,6 +58,7 @@ class Learning(NamedTuple):
     forgetting: float
     recurrent: bool  # the weights' tangents pass from row to row
     through_gain: bool  # and through the covariance
+    realign: bool  # each step of the weights moves the state along its tangent
 
 
 class Report(NamedTuple):
@@ -255,6 +256,8 @@ def forward(
                     report.innovations[t, k, 2] = observation.out[k]
 
             absorb_tangents(tangents, at, n)
+            for i in range(n if learning.realign and p > 0 else 0):
+                belief.mean[i] += dot(T, STATE + i, weights.belief.mean)
             check = 0.0
             for c in range(p):
                 args[learning.places[c]] += T[SCALE, c] * weights.belief.mean[c]

@@ -15,8 +15,9 @@ from unnoise.denoising.fitting import Fitted, Fitter, Shape, constants_of, point
 from unnoise.denoising.starts import linear_starts, network_start, predictable_directions, widened
 from unnoise.inference.nonlinear.running import Diverged, as_rows
 
-LARGE = (Shape(6, 6), Shape(10, 8))  # tried only while some network beats every linear model
-SHAPES = (*map(Shape, (1, 2, 3, 4, 6, 9, 16)), Shape(3, 5), Shape(9, 3), *LARGE)  # simplest first
+NETWORKS = (Shape(2, 4), Shape(3, 5), Shape(4, 4), Shape(9, 3), Shape(6, 6), Shape(10, 8))
+SCOUTS = (Shape(3, 5), Shape(9, 3))  # on a long series, the others run only while a network beats every linear model
+SHAPES = (*map(Shape, (1, 2, 3, 4, 6, 9, 16)), *NETWORKS)  # simplest first
 FIRST = 8  # the rows before the first fit
 WINDOW = 8192  # the most rows in one fit
 TRIAL = 1024  # the rows on which a candidate that is not in contention is fitted and scored
@@ -96,9 +97,9 @@ class Contest:
         z, seen = units.standardise(y), np.count_nonzero(y == y)
         recent = z[-TRIAL:] if np.count_nonzero(z[-TRIAL:] == z[-TRIAL:]) > TRIAL // 4 else z
         directions, simpler = predictable_directions(z), list[Candidate]()
-        curved = bool(self.candidates) and self._favourite().shape.hidden > 0
+        curved = len(y) < TRIAL // 2 or (bool(self.candidates) and self._favourite().shape.hidden > 0)
         for shape in SHAPES:
-            if seen < 3 * shape.n_weights - 2 or (shape in LARGE and not curved):
+            if seen < 3 * shape.n_weights - 2 or (shape.hidden and shape not in SCOUTS and not curved):
                 self.candidates.pop(shape, None)
                 continue
             if shape not in self.candidates:
@@ -109,13 +110,17 @@ class Contest:
                 self._refit(candidate, units, z if whole else recent, simpler, directions)
                 simpler.append(candidate)
             fitted = candidate.fitted
-            candidate.penalised = fitted.cost + fitted.freedom * np.log(seen) / 2 if fitted and whole else np.inf
+            least = shape.order + 3 + shape.hidden  # values that count even where the prior holds them at zero
+            candidate.penalised = (
+                fitted.cost + max(fitted.freedom, least) * np.log(seen) / 2 if fitted and whole else np.inf
+            )
 
     def _refit(
         self, candidate: Candidate, units: Units, z: np.ndarray, simpler: list[Candidate], directions: np.ndarray
     ) -> None:
         fitter, shape, starts = candidate.fitter, candidate.shape, candidate.points(units)
         nested = [c for c in simpler if c.shape.order <= shape.order and c.shape.hidden <= shape.hidden]
+        nested = [c for c in nested if c.shape.hidden or not shape.hidden]  # from a line, a network stays a line
         parent = min(nested, key=lambda c: c.penalised, default=None)
         if parent and parent.fitted:
             starts.append(widened(parent.fitted.point, parent.shape, shape, self._rng))

@@ -9,7 +9,6 @@ from unnoise.denoising.fitting import Fitted, constants_of
 from unnoise.inference.nonlinear.running import Diverged, as_rows
 from unnoise.models.autoregression import NeuralAutoregression
 
-_MARGIN = 1024  # rows smoothed on each side of a stretch
 _NEGLIGIBLE = 3.0  # a candidate whose penalised cost is so far above the best's is left out
 _DIRECTIONS = 8
 _NUDGE = 1e-3  # in standard errors
@@ -51,7 +50,7 @@ def _smoothed(candidate: Candidate, fitted: Fitted, y: np.ndarray, rng: np.rando
     sane = (np.abs(mean - (low + high) / 2) < 2 * (high - low)) & (variance < np.inf)
     if candidate.shape.hidden:
         sane &= variance < (high - low) ** 2
-    variance = variance + np.fmin(doubt, np.where(seen, r, np.maximum(variance, 1.0)))
+    variance = variance + np.fmin(doubt, np.where(seen, q + r, np.maximum(variance, 1.0)))
     model = NeuralAutoregression(
         *candidate.shape, scale * q**0.5, scale * r**0.5, weights=weights, direct=True, centre=centre, scale=scale
     )
@@ -62,7 +61,7 @@ def smooth_stretch(
     candidates: list[Candidate], y: np.ndarray, start: int, stop: int, rng: np.random.Generator
 ) -> Smoothed:
     """Rows start to stop, from candidates that were fitted to the window that ends at `stop`."""
-    window, first = y[max(stop - WINDOW, 0) : stop], max(start - _MARGIN, 0)
+    window, own = y[max(stop - WINDOW, 0) : stop], slice(start - stop, None)
     seen = np.count_nonzero(window == window)
     flat = constant(window if seen else y, stop - start)
     if Units.of(window) is None:
@@ -72,8 +71,7 @@ def smooth_stretch(
     for candidate in sorted(candidates, key=lambda c: c.penalised):
         if candidate.fitted is None or candidate.penalised > (costs[0] if unfilled else best) + _NEGLIGIBLE:
             break
-        if part := _smoothed(candidate, candidate.fitted, y[first : stop + _MARGIN], rng):
-            own = slice(start - first, stop - first)
+        if part := _smoothed(candidate, candidate.fitted, window, rng):
             parts.append(part._replace(mean=part.mean[own], variance=part.variance[own]))
             costs.append(candidate.penalised)
             best, unfilled = min(costs), bool(np.isnan([p.mean for p in parts[1:]]).all(axis=0).any())

@@ -114,9 +114,9 @@ class NeuralAutoregression(NonlinearModel):
         centre = float(seen.mean()) if self.centre is None else self.centre
         return replace(self, centre=centre, scale=self.scale or float(seen.std() or abs(centre) or 1.0))
 
-    def first_weights(self) -> np.ndarray:
+    def first_weights(self, draw: int = 0) -> np.ndarray:
         count = count_weights(self.order, self.hidden, self.direct)
-        return np.random.default_rng(self.seed).normal(0, FIRST_SD, count) if self.hidden else np.zeros(count)
+        return np.random.default_rng([self.seed, draw]).normal(0, FIRST_SD, count) if self.hidden else np.zeros(count)
 
     def general(self, series: Series | None = None) -> Nonlinear:
         return (self if series is None else self.settled(series))._general

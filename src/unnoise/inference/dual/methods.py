@@ -16,7 +16,7 @@ class Online:
     """What is learnt: free variances, and the entries of `params` marked `Free`, or all of them if none is.
 
     Old readings fade by the factor `forgetting` a row; 1 keeps them all. `prior_sd` says how far the first guesses may
-    be off: one number, or one for each name in `params`. It defaults to half of each guess. With `passes` above 1 the
+    be off: one number, or one for each name in `params`. It defaults to 30% of each guess. With `passes` above 1 the
     series is run again, each time from the values last reached; `fit` and `smooth` default to 3 and the others to 1.
     """
 
@@ -43,9 +43,13 @@ class Dual(Online):
 
     A prediction depends on the parameters directly, through the earlier state, and through the gain. `derivatives`
     keeps all three ("full"), the first two ("no_gain") or only the first ("static").
+
+    With `realign`, each change of the parameters also moves the state to where they would have put it. Without, as in
+    the original filter, an old error is blamed on them again and again, and they overshoot from a poor first guess.
     """
 
     derivatives: Literal["full", "no_gain", "static"] = "full"
+    realign: bool = True
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -47,7 +47,7 @@ class Course(NamedTuple):
 def _prior_sd(model: Nonlinear, given: object) -> np.ndarray:
     """One for each entry of params and noise_ar."""
     settings = model.settings
-    sd = settings.sizes / 2
+    sd = 0.3 * settings.sizes
     view = settings.unpack(np.arange(len(sd)))
     if isinstance(given, Mapping) and not (isinstance(view, dict) and given.keys() <= view.keys()):
         raise ValueError(f"prior_sd names {list(given)}; give names in the model's params, or one number")
@@ -91,6 +91,7 @@ class Learner:
             float(method.forgetting),
             derivatives != "static",
             derivatives == "full",
+            getattr(method, "realign", False),
         )
         second = derivatives == "full" or len(levels) > 0
         n, m, width = stage.n, model.n_sensors, len(self._learning.places) + 16

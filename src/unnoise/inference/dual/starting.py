@@ -1,5 +1,6 @@
 """Where learning starts: which models have anything to learn, and first weights for the built-in networks."""
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple
@@ -9,7 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from unnoise.inference.dual.methods import Dual, Online
 from unnoise.inference.dual.running import Learner
-from unnoise.inference.nonlinear.running import as_rows
+from unnoise.inference.nonlinear.running import Diverged, as_rows
 from unnoise.inference.nonlinear.verbs import general
 from unnoise.models.autoregression import NeuralAutoregression, count_weights, network
 from unnoise.models.base import LinearModel, Model
@@ -21,6 +22,7 @@ from unnoise.series import Series
 
 WEIGHT_SD = 0.1**0.5
 PRETRAINING_ROWS = 500
+DRAWS = 4
 _MATRICES = ("transition", "transition_offset", "control", "observation", "observation_offset", "feedthrough")
 
 
@@ -100,10 +102,21 @@ def train_on_lags(model: NeuralAutoregression, z: np.ndarray, weights: np.ndarra
     return learner.constants(state)
 
 
-def pretrained(model: Any, series: Series, constants: np.ndarray) -> np.ndarray:
-    """Random weights make a poor filter, so a built-in network first sees the start of the series as if clean."""
-    if isinstance(model, NeuralAutoregression) and model.weights is None and model.hidden:
-        seen, weights = series.y[np.isnan(series.y[:, 0]).argmin() :, 0], model.first_weights()
-        z = (seen[:PRETRAINING_ROWS] - (model.centre or 0.0)) / (model.scale or 1.0)
-        constants[: len(weights)] = train_on_lags(model, z, weights)
-    return constants
+def pretrained(model: Any, learner: Learner, series: Series) -> np.ndarray:
+    """The constants from which to learn.
+
+    Random weights make a poor filter, so a built-in network first sees the start of the series as if it were clean.
+    Some draws still settle in a poor hollow: of several, the one that then filters that start best is kept.
+    """
+    constants = learner.first_constants(series)
+    if not (isinstance(model, NeuralAutoregression) and model.weights is None and model.hidden):
+        return constants
+    y = series.y[np.isnan(series.y[:, 0]).argmin() :][: 2 * PRETRAINING_ROWS]
+    z, best, lowest = (y[:PRETRAINING_ROWS, 0] - (model.centre or 0.0)) / (model.scale or 1.0), constants, np.inf
+    for draw in range(DRAWS):
+        weights = train_on_lags(model, z, model.first_weights(draw))
+        trial = np.append(weights, constants[len(weights) :])
+        with suppress(Diverged):
+            if (cost := learner.run(learner.start(trial), as_rows(y, 1.0))[:2].sum()) < lowest:
+                best, lowest = trial, cost
+    return best

@@ -60,7 +60,7 @@ def _lesson(model: Model, series: Series, method: Online, passes: int) -> Lesson
     given, method = found
     functions = given.general(series)
     learner, rows = Learner(functions, method, width_of_inputs(series)), rows_of(functions, series)
-    state = learner.start(pretrained(given, series, learner.first_constants(series)))
+    state = learner.start(pretrained(given, learner, series))
     for _ in range((method.passes or passes) - 1):
         learner.run(state, rows)
         state = learner.start(learner.constants(state))
