@@ -134,6 +134,48 @@ def test_models_that_depend_on_each_series_spacing():
         assert_same(found[i], un.filter(model, ys[i], times=times[i]))
 
 
+@pytest.mark.parametrize("missing", [0.0, 0.1])
+def test_seasons(missing):
+    model, y = un.local_level(0.2, 1.0) + un.seasonal(4, 0.1), walks(50, 60, missing=missing)
+    found, alone = un.filter(model, y), un.filter(model, y[31])
+    assert_allclose(found.loglik[31], alone.loglik, rtol=1e-7)
+    assert_allclose(found.sd[31], alone.sd, rtol=1e-6)
+    assert_allclose(un.smooth(model, y).mean[31], un.smooth(model, y[31]).mean, atol=1e-5)
+
+
+def test_seasons_fitted_to_series_of_very_different_size():
+    model = un.local_level() + un.seasonal(4)
+    y = (walks(3, 120) + np.sin(np.pi / 2 * np.arange(120))[:, None]) * np.array([1e9, 1, 1e-9])[:, None, None]
+    fits = un.fit(model, y, shared=False)
+    assert_allclose(fits.loglik, [un.fit(model, one).loglik for one in y], atol=1e-4)
+    assert_allclose(un.filter(fits, y).signal_sd[2], un.filter(fits[2], y[2]).signal_sd, rtol=1e-6)
+
+
+@pytest.mark.parametrize("family", ["switching", "nonlinear", "robust"])
+def test_other_families_run_series_by_series(family):
+    model, method = {
+        "switching": (un.level_shifts(change_prob=0.05, jump_sd=3.0, noise_sd=1.0), None),
+        "nonlinear": (un.Nonlinear(lambda x: x + 0.1 * np.sin(x), lambda x: x, 0.1, 1.0, [0.0], 100.0), None),
+        "robust": (LEVEL, un.Robust()),
+    }[family]
+    y = walks(4, 40)
+    found = un.smooth(model, y, method=method, threads=2)
+    assert_array_equal(found.mean, [un.smooth(model, one, method=method).mean for one in y])
+    assert_array_equal(un.loglik(model, y, method=method), [un.loglik(model, one, method=method) for one in y])
+
+
+def test_pooling_under_a_nonlinear_model():
+    model, y = un.Nonlinear(lambda x: x, lambda x: x, None, None, [0.0], 400.0), walks(4, 100)
+    linear = un.LinearGaussian(1.0, 1.0, None, None, 0.0, 400.0)
+    assert_allclose(un.fit(model, y).loglik, un.fit(linear, y).loglik, atol=1e-5)
+
+
+def test_changes_and_moments_take_fleets():
+    y = np.random.default_rng(0).normal(size=(3, 80, 1)) + 8.0 * (np.arange(80) >= 50)[:, None]
+    assert [list(own) for own in un.changepoints(y).locations] == [[50]] * 3
+    assert_array_equal(un.track_moments(y).mean[1], un.track_moments(y[1]).mean)
+
+
 def test_results_do_not_depend_on_the_threads():
     y = walks(700, 600)
     one, three = (un.smooth(LEVEL, y, threads=threads) for threads in (1, 3))

@@ -143,7 +143,7 @@ def advance(memory: np.ndarray, states: Size, readings: Size, first: float) -> A
         new_spread(space),
     )
     gains, models = matrix(space, readings, states, ONE, ONE), cursor(space)
-    noise = _Noise(memory[at.R : at.y].reshape(1, 1, m * m) if memory[CORRELATED] else memory[:0].reshape(1, 1, 0))
+    noise = _Noise(memory[None, None, at.R : at.y if memory[CORRELATED] else at.R])
     models[0] = 0
     _get(belief.mean, 1, n, memory, at.mean)
     _get(belief.d, 1, n, memory, at.d)

@@ -15,6 +15,7 @@ from unnoise.io.numbers import is_sentinel_code
 from unnoise.io.readings import Request
 from unnoise.io.tail import Columns, find_columns
 from unnoise.io.writing import csv_text
+from unnoise.models.parameters import checked_count
 from unnoise.results import Z95
 from unnoise.streams.encoding import decode, encode
 from unnoise.streams.rows import pack_stamp, unpack_stamp
@@ -175,19 +176,14 @@ class Watcher:
         }
 
     def restore(self, content: dict[str, Any]) -> None:
-        self.columns = columns = content["columns"] and Columns(**content["columns"])
+        self.columns = columns = None if content["columns"] is None else Columns(**content["columns"])
         if columns:
-            used = [*columns.time, *columns.values, *columns.errors, *columns.by, *(k for k, _ in columns.where)]
-            if not all(type(k) is int and 0 <= k < len(columns.names) for k in used) or columns.decimal not in (
-                ".",
-                ",",
-            ):
-                raise ValueError("its columns do not fit together")
+            columns.check()
         self.head = [(int(number), str(line)) for number, line in content["head"]]
         self.counts = Counter({name: int(decode(count, {})) for name, count in content["counts"].items()})
         self.newest = {group: unpack_stamp(stamp) for group, stamp in content["newest"].items()}
         for group, k, own in content["trackers"]:
-            self._tracker(group, k).restore(own)
+            self._tracker(str(group), checked_count(k, "column", 0)).restore(own)
 
     def skip_known_times(self) -> None:
         """The input is another than before, and may overlap it: skip each group's rows until they are new."""

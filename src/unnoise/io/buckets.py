@@ -22,6 +22,7 @@ BUCKET_ROWS = 1_000_000  # on average
 SLICE_ROWS = 4_000_000  # dealt at once
 _SLICE_FILES = 1000
 _PART = re.compile(r"part-\d{5,}\.parquet")
+_UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
 
 Slice = tuple[tuple[str, ...], int, int | None]  # whole files, or some rows of one
 
@@ -86,6 +87,7 @@ class Buckets:
             raise ValueError(f"{source} holds no rows of Parquet")
         with _frugal_database() as (connection, _):
             columns = connection.sql(f"FROM {_scan(source, slices[0][0][:1])}").columns
+        columns = [name for name in columns if not _UNNAMED_INDEX.fullmatch(name)]
         key, count = columns[find_column(columns, by, "--by")], -(-sum(files.values()) // BUCKET_ROWS)
         return cls(source, tuple(columns), key, count, tuple(slices), folder)
 
@@ -99,7 +101,8 @@ class Buckets:
         (files, start, stop), target = self.slices[number], self.folder / f"dealt-{number:06}.parquet"
         within = "" if stop is None else f"WHERE file_row_number >= {start} AND file_row_number < {stop}"
         rows = (
-            f"SELECT {', '.join(map(identifier, self.columns))}, (hash({self._name}) % {self.count})::INTEGER AS __bucket, "
+            f"SELECT {', '.join(map(identifier, self.columns))}, "
+            f"(hash({self._name}) % {self.count})::INTEGER AS __bucket, "
             f"({number * _SLICE_FILES} + file_index)::BIGINT AS __file, file_row_number AS __row "
             f"FROM {_scan(self.source, files)} {within} ORDER BY __bucket"
         )

@@ -82,8 +82,23 @@ class Columns:
     decimal: str
     tick: str | None  # the unit of Unix times
 
+    def check(self) -> None:
+        """Refuse what `find_columns` would not have given."""
+        lists = (self.names, self.header, self.time, self.values, self.value_names, self.errors, self.by, self.where)
+        used = [*self.time, *self.values, *self.errors, *self.by, *(k for k, _ in self.where)]
+        if not (
+            all(isinstance(part, list) for part in lists)
+            and all(type(k) is int and 0 <= k < len(self.names) for k in used)
+            and all(isinstance(text, str) for text in (*self.names, *self.header, *self.value_names, self.separator))
+            and len(self.values) == len(self.value_names)
+            and (len(self.separator) == 1 or self.separator == _JSON)
+            and self.decimal in (".", ",")
+            and self.tick in (None, "s", "ms", "us", "ns")
+        ):
+            raise ValueError("its columns do not fit together")
+
     def cells(self, line: str) -> list[str] | None:
-        """The fields of a row; None for a blank line, a comment, a repeated header, or a row that --where leaves out."""
+        """A row's fields; None for a blank line, a comment, a repeated header, or a row that --where leaves out."""
         if not line.strip(" \t,;") or _COMMENT.match(line) or line in self.header:
             return None
         cells = _json_cells(line, self.names) if self.separator == _JSON else split(line, self.separator)

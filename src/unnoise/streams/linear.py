@@ -70,6 +70,7 @@ class LinearDriver(RowSystems):
         at, self.memory = self.at, np.zeros(self.at.arena + len(space.arena))
         self.sizes, self.state = (space.n, space.m), [self.memory[: at.y]]
         self.reading, self.report = self.memory[at.y : at.error_var], self.memory[: at.d].data
+        self._bars = self.memory[at.error_var : at.arena]
         self.constant, self.gap = not self._varies, np.nan
         self.take = _compiled(online.advance, self.memory, *self.sizes, 0.0)
         self._retime = _compiled(online.retime, self.memory, n, m, self.system.blocks, self.system.rates, 0.0)
@@ -121,10 +122,14 @@ class LinearDriver(RowSystems):
             self._load()
         if row.gap != self.gap:
             self.retime(row.gap)
-        bars = self.memory[self.at.error_var : self.at.arena]
-        self.reading[:], bars[:] = row.y, 0.0 if row.error_var is None else row.error_var
-        failure = self.take(self.memory, *self.sizes, row.y[0])
-        bars[:] = 0.0
+        self.reading[:] = row.y
+        if row.error_var is not None:
+            self._bars[:] = row.error_var
+        try:
+            failure = self.take(self.memory, *self.sizes, row.y[0])
+        finally:
+            if row.error_var is not None:
+                self._bars[:] = 0.0
         if failure:
             raise ValueError(FAILURES[failure])
         if self.still_wide():

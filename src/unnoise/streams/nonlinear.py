@@ -1,6 +1,6 @@
 """Streams under nonlinear models, and those that learn their parameters as they go."""
 
-from typing import Any
+import math
 
 import numpy as np
 
@@ -15,50 +15,66 @@ from unnoise.series import Series, prepare
 from unnoise.streams.driver import Driver, Entry, Setup, State
 from unnoise.streams.pieces import Pieces
 from unnoise.streams.rows import Row
-from unnoise.streams.update import Update
+from unnoise.streams.update import Reporter, Update
+
+_LOG_2_PI = math.log(2 * math.pi)
 
 
 class NonlinearDriver(Driver):
     """The state is the runner's, and then the log-likelihood."""
 
     def __init__(self, setup: Setup, first: Row) -> None:
-        series = self._begin(general(setup.model, _series([first])), first)
-        self._runner = Runner(self.model, setup.method, self._n_inputs)
-        self.model.require_sensors(series)
+        self._begin(general(setup.model, _series([first])), first)
+        self._runner, self._reporter = (
+            Runner(self.model, setup.method, self._n_inputs),
+            Reporter(self.model.state_names),
+        )
         self.state = [*self._runner.start(), np.zeros(1)]
+        self._carried, stage = running.State(*self.state[:2]), self._runner.stage
+        self._out = engine.new_estimates(0, stage.n, len(first.y))
+        self._as_found = not len(stage.signal.angles) and stage.own.stop - stage.own.start == stage.n
+        self._fields = self._out._asdict() | {"loglik": self.state[2]}
 
-    def _begin(self, model: Nonlinear, first: Row) -> Series:
+    def _begin(self, model: Nonlinear, first: Row) -> None:
+        model.require_sensors(_series([first]))
         self.model, self.timed, self._n_inputs = model, model.timed, 0 if first.inputs is None else len(first.inputs)
-        return _series([first])
+        # The kernels read the next row through read-only views of these.
+        self._y, self._bars, self._inputs = (np.zeros((1, size)) for size in (len(first.y),) * 2 + (self._n_inputs,))
+        self._row = as_rows(self._y, 1.0, self._bars, self._inputs if self._n_inputs else None)
+
+    def _gap(self, row: Row) -> float:
+        """Where no time has been told yet, it is the model's usual one."""
+        told = (row.number or row.step) if row.stamp is not None else row.step not in (None, 1.0)
+        return row.gap if told else self.model.usual_gap
 
     def _rows(self, rows: list[Row]) -> Rows:
         series = _series(rows)
-        gaps = [
-            row.gap if row.step and (row.stamp is not None or row.step != 1) else self.model.usual_gap for row in rows
-        ]
-        gaps = [0.0 if row.number and not row.gap else gap for row, gap in zip(rows, gaps, strict=True)]
-        return as_rows(series.y, gaps, series.error_var, series.inputs)
+        return as_rows(series.y, list(map(self._gap, rows)), series.error_var, series.inputs)
 
-    def _filter(self, rows: Rows) -> tuple[Track, dict[str, Any]]:
-        return self._runner.filter(running.State(*self.state[:2]), rows), {}
+    def _filter(self) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        """Take in `_row`. Returns its scores, and the fields of its update."""
+        scores = self._runner._forward(self._carried, self._row, running.NO_STACK, self._out)
+        if self._as_found:
+            return scores, self._fields
+        return scores, self._fields_of(running.as_track(self._runner.stage, self._out, 1, scores))
+
+    def _fields_of(self, track: Track) -> dict[str, np.ndarray]:
+        return dict(zip(track._fields[:4], track, strict=False)) | {"loglik": self.state[2]}
 
     def advance(self, before: Row | None, row: Row) -> Update:
+        self._y[0], self._row.gaps[0] = row.y, self._gap(row)
+        self._bars[0] = 0.0 if row.error_var is None else row.error_var
+        if self._n_inputs:
+            self._inputs[0] = row.inputs
         try:
-            track, learnt = self._filter(self._rows([row]))
+            scores, fields = self._filter()
         except Diverged:
             raise Diverged(row.number) from None
-        if track.scores[1] == np.inf:
+        logs, squares, count = scores.tolist()
+        if squares == math.inf:
             raise ValueError("the model rules this reading out; give it some measurement noise (observation_cov)")
-        self.state[2][0] += engine.loglik_of(track.scores)
-        one = (0, 0) if row.flat else 0
-        fields = {
-            "mean": track.mean[0],
-            "cov": track.cov[0],
-            "signal": track.signal[one],
-            "signal_sd": track.signal_sd[one],
-        }
-        fields |= {"loglik": self.state[2][0]} | ({"params": list(learnt.values())} if learnt else {})
-        return Update.of(fields, row.stamp, self.model.state_names, tuple(learnt))
+        self.state[2][0] -= 0.5 * (logs + squares + count * _LOG_2_PI)
+        return self._reporter.update(fields, row.flat, row.stamp)
 
     def _smoother(self, state: State) -> tuple[Runner, running.State]:
         """A runner whose prior is the belief in `state`."""
@@ -88,7 +104,6 @@ class DualDriver(NonlinearDriver):
             sample = prepare(sample.y, inputs=np.tile(first.inputs, (len(sample.y), 1)))
         given, method = learnable(setup.model, sample, setup.method) or (setup.model, setup.method)
         self._begin(given.general(sample), first)
-        self.model.require_sensors(_series([first]))
         covariances = (np.ravel(getattr(self.model.noise, name)) for name in ("process_cov", "observation_cov"))
         unguessed = any(getattr(entry, "start", 1.0) is None for cov in covariances for entry in cov)
         if setup.sample is None and (
@@ -100,17 +115,18 @@ class DualDriver(NonlinearDriver):
             )
         self._learner = learner = Learner(self.model, method, self._n_inputs)
         self.state = [*learner.start(pretrained(given, sample, learner.first_constants(sample))), np.zeros(1)]
+        self._carried, self._reporter = running.State(*self.state[:2]), Reporter(self.model.state_names, learner.names)
 
-    def _filter(self, rows: Rows) -> tuple[Track, dict[str, Any]]:
-        course = self._learner.filter(running.State(*self.state[:2]), rows)
-        return course.track, dict(zip(self._learner.names, course.values[0], strict=True))
+    def _filter(self) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        track, values, _ = self._learner.filter(self._carried, self._row)
+        return track.scores, self._fields_of(track) | {"params": values}
 
     def _smoother(self, state: State) -> tuple[Runner, running.State]:
         """The values learnt so far are taken as known. A joint filter's are the first entries of its belief."""
         runner, n = Runner(self.model, None, self._n_inputs), self._learner.stage.n
         belief, own = state[1][1 : 1 + n * (n + 2)].reshape(n + 2, n), slice(n - runner.stage.n, n)
         prior = np.vstack([belief[0, own], (belief[2:].T * belief[1] @ belief[2:])[own, own]])
-        return runner, running.first_state(runner.stage, prior, self._learner.constants(running.State(*self.state[:2])))
+        return runner, running.first_state(runner.stage, prior, self._learner.constants(self._carried))
 
 
 def _series(rows: list[Row]) -> Series:

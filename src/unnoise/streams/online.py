@@ -34,7 +34,6 @@ from unnoise.streams.update import Update
 MAX_LAG = 100_000
 _NUMBERS = frozenset({float, int, np.float64, np.int64})
 _ARRAY, _FLOAT = np.ndarray, np.dtype(np.float64)
-_new = object.__new__
 
 
 class OnlineFilter:
@@ -116,7 +115,7 @@ class OnlineFilter:
             failed = True
         if failed:
             return self._update_with_care(y, time, None, None)
-        update = _new(Update)
+        update = Update()
         update._data, update._form = report(), forms[flat]
         update._time = self._stamp = time
         return update
@@ -135,7 +134,8 @@ class OnlineFilter:
         return Entry(row, [array.copy() for array in self._driver.state])
 
     def _update_with_care(self, y: Any, time: Any, error_sd: Any, inputs: Any) -> Update:
-        self._catch_up()
+        if self._quick is not None:
+            self._catch_up()
         row, window = checked_row(y, time, error_sd, inputs), self._window
         if (newest := window[-1].row if window else None) is None:
             self._driver = driver_for(self._setup, placed(row, None, self._setup.step))
@@ -145,7 +145,8 @@ class OnlineFilter:
             row = row._replace(y=newest.y * np.nan, flat=newest.flat) if y is None else row
             require_alike(row, newest)
         assert self._driver is not None
-        later = self._rows_after(row)
+        in_order = newest is None or row.stamp is None or newest.stamp <= row.stamp
+        later = [] if in_order else self._rows_after(row)
         entries = [window[-1 - len(later)]]
         try:
             if later:
@@ -160,15 +161,16 @@ class OnlineFilter:
         for _ in later:
             window.pop()
         window.extend(entries[1:])
-        self._count += 1
-        self._resume()
+        self._count, self._stamp = self._count + 1, one.stamp
+        if not self._setup.lag:
+            self._resume()
         return update
 
     def _rows_after(self, row: Row) -> list[Row]:
         """The rows that a late reading must go before."""
         later: list[Row] = []
         for entry in islice(reversed(self._window), self._setup.lag + 1):
-            if entry.row is None or row.stamp is None or entry.row.stamp <= row.stamp:
+            if entry.row is None or entry.row.stamp <= row.stamp:
                 return later[::-1]
             later.append(entry.row)
         lag = self._setup.lag
@@ -212,7 +214,7 @@ class OnlineFilter:
         driver, row = self._driver, self._window[-1].row
         assert row is not None
         self._stamp, self._quick = row.stamp, None
-        plain = isinstance(driver, LinearDriver) and driver.constant and not self._setup.lag and not driver.still_wide()
+        plain = type(driver) is LinearDriver and driver.constant and not self._setup.lag and not driver.still_wide()
         if plain and not isinstance(row.stamp, np.datetime64) and (row.stamp is None or row.step):
             assert isinstance(driver, LinearDriver)
             if driver.gap == row.gap:

@@ -1,5 +1,7 @@
 """Streams under `Robust()`: wild readings are set aside, and jumps raise an alarm once they are confirmed."""
 
+import math
+
 import numpy as np
 
 from unnoise._kernels import online, robust
@@ -10,7 +12,7 @@ from unnoise.results import Estimate
 from unnoise.streams.driver import Entry, Setup, State
 from unnoise.streams.linear import FAILURES, NO_TIMES, UNUSED, RowSystems
 from unnoise.streams.rows import Row
-from unnoise.streams.update import Update
+from unnoise.streams.update import Reporter, Update
 
 
 class RobustDriver(RowSystems):
@@ -19,6 +21,7 @@ class RobustDriver(RowSystems):
             raise ValueError("Robust(adapt=True) looks ahead, so it cannot follow a stream; use Robust()")
         super().__init__(setup, first)
         self._search, self._step = Search(self.system, first.step or 1.0), first.step or 1.0
+        self._reporter = Reporter(self.state_names)
         self.state = [*self._search.stories, np.full(1, -1)]  # and the row of the last alarm
 
     def advance(self, before: Row | None, row: Row) -> Update:
@@ -27,13 +30,13 @@ class RobustDriver(RowSystems):
             self._search.shapes = jump_shapes(self.system, self._step)
         bars = UNUSED if row.error_var is None else read_only(row.error_var[None])
         out, wild, jump = self._search.filter(Readings(read_only(row.y[None]), NO_TIMES, row.gap, bars, UNUSED, UNUSED))
-        if not np.isfinite(out.mean[0]).all():
+        if not math.isfinite(sum(out.mean[0].tolist())):
             raise ValueError(FAILURES[online.OVERFLOW])
         start.mark_unknown(self.first_system, out.cov[:1], out.signal_sd[:1])
-        one = (0, 0) if row.flat else 0
-        fields = {"mean": out.mean[0], "cov": out.cov[0], "signal": out.signal[one], "signal_sd": out.signal_sd[one]}
-        fields |= {"outlier": (wild & (row.y == row.y))[one], "jump": jump[0], "change": self._alarm(row.number)}
-        return Update.of(fields, row.stamp, self.state_names)
+        flags = np.array([[jump[0], self._alarm(row.number)]], float)
+        fields = {"mean": out.mean, "cov": out.cov, "signal": out.signal, "signal_sd": out.signal_sd}
+        fields |= {"outlier": 1.0 * (wild & (row.y == row.y)), "jump": flags[:, 0], "change": flags[:, 1]}
+        return self._reporter.update(fields, row.flat, row.stamp)
 
     def _alarm(self, row: int) -> bool:
         """Whether the leading story has a jump since the last alarm. Stories inherit `last_event` as they split."""

@@ -30,22 +30,29 @@ class Row(NamedTuple):
 
 
 def checked_row(y: Any, time: Any, error_sd: Any, inputs: Any) -> Row:
-    values = as_floats(math.nan if y is None else y, "y")
-    if values.ndim > 1 or not values.size:
-        raise ValueError(f"y has shape {values.shape}; give one reading: a number, or one for each sensor")
-    row = np.array(values, ndmin=1)
-    if (np.abs(row) > LARGEST).any():
-        raise ValueError(f"y is {row.tolist()}; give finite values below {LARGEST:g}, or NaN for missing")
+    if isinstance(y, float):
+        row, flat = np.array((y,)), True
+    else:
+        plain = type(y) is np.ndarray and y.dtype == np.float64
+        values = y if plain else as_floats(math.nan if y is None else y, "y")
+        if values.ndim > 1 or not values.size:
+            raise ValueError(f"y has shape {values.shape}; give one reading: a number, or one for each sensor")
+        row, flat = values.flatten(), not values.ndim
+    for value in row.tolist():
+        if abs(value) > LARGEST:
+            raise ValueError(f"y holds {value}; give finite values below {LARGEST:g}, or NaN for missing")
     error_var = None if error_sd is None else error_variances(np.reshape(error_sd, (1, -1)), row[None])[0]
     known = None if inputs is None else np.array(as_floats(inputs, "inputs"), ndmin=1)
     if known is not None and (known.ndim > 1 or not known.size or not (np.abs(known) <= LARGEST).all()):
         raise ValueError(f"inputs is {known.tolist()}; give one finite number for each input")
-    return Row(row, not values.ndim, checked_stamp(time), error_var, known)
+    return Row(row, flat, checked_stamp(time), error_var, known)
 
 
 def checked_stamp(time: Any) -> Any:
-    if time is None or (type(time) is float and math.isfinite(time)):
+    if time is None or (type(time) is int and abs(time) < 1 << 63):
         return time
+    if isinstance(time, float) and math.isfinite(time):
+        return float(time)
     if isinstance(time, np.datetime64) and not np.isnat(time) and np.datetime_data(time.dtype)[0] not in "YMW":
         return time
     if np.ndim(time):
@@ -70,11 +77,11 @@ def _kind(stamp: Any) -> str:
 
 
 def require_alike(row: Row, before: Row) -> None:
-    if _kind(row.stamp) != _kind(before.stamp):
+    if type(row.stamp) is not type(before.stamp) and _kind(row.stamp) != _kind(before.stamp):
         raise ValueError(f"this reading has {_kind(row.stamp)}, and each before it had {_kind(before.stamp)}")
     if len(row.y) != len(before.y):
         raise ValueError(f"y has {len(row.y)} entries; give {len(before.y)}, one for each sensor, with NaN for missing")
-    wanted, given = (0 if one.inputs is None else len(one.inputs) for one in (before, row))
+    wanted, given = 0 if before.inputs is None else len(before.inputs), 0 if row.inputs is None else len(row.inputs)
     if wanted != given:
         raise ValueError(f"inputs has {given} entries, and each reading before had {wanted}")
 
@@ -84,7 +91,7 @@ def placed(row: Row, before: Row | None, step: float | None) -> Row:
     if before is None:
         return row._replace(number=0, gap=step or 1.0, step=step, skipped=0, monthly=True)
     if row.stamp is None:
-        return row._replace(number=before.number + 1, gap=before.gap, step=before.gap)
+        return Row(row.y, row.flat, None, row.error_var, row.inputs, before.number + 1, before.gap, before.gap)
     gap, monthly = row.stamp - before.stamp, False
     if isinstance(row.stamp, np.datetime64):
         monthly = before.monthly and (not gap or (gap >= _SHORTEST_MONTH and _same_point_of_month(row, before)))

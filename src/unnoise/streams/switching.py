@@ -11,7 +11,7 @@ from unnoise.results import Estimate
 from unnoise.streams.driver import Driver, Entry, Setup, State, rows_of
 from unnoise.streams.pieces import Pieces
 from unnoise.streams.rows import Row, skipped_rows
-from unnoise.streams.update import Update
+from unnoise.streams.update import Reporter, Update
 
 _FIELDS = ("mean", "cov", "signal", "signal_sd", "mode_probability", "recent_change", "noise_var")
 
@@ -24,13 +24,17 @@ class SwitchingDriver(Driver):
         self.assumes_step = first.step is None and Pieces(model, False).awaits_step
         self._first_gap = self.grids[0] if self.grids else first.gap
         self._particles = switching.start(*pieces.cut([first._replace(gap=self._first_gap)]), self._method)
+        self._reporter: Reporter | None = None
         self.state = list(chain(*self._particles))
 
     def advance(self, before: Row | None, row: Row) -> Update:
         rows = [row._replace(gap=self._first_gap)] if before is None else [before, row]
         found = switching.advance(*self._pieces.cut(rows), self._method, self._particles)
-        fields = {name: getattr(found, name)[0] for name in _FIELDS}
-        return Update.of(fields | {"loglik": found.loglik}, row.stamp, found.state_names)
+        self._reporter = self._reporter or Reporter(found.state_names)
+        fields = {name: getattr(found, name) for name in _FIELDS} | {"loglik": np.array([found.loglik])}
+        for name in ("signal", "signal_sd", "noise_var"):
+            fields[name] = fields[name].reshape(1, -1)
+        return self._reporter.update(fields, row.flat, row.stamp)
 
     def _grouped(self, state: State) -> list:
         copies = (array.copy() for array in state)

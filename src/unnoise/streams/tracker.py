@@ -122,12 +122,15 @@ class Tracker:
     def restore(self, content: dict[str, Any]) -> None:
         self.seen, self.learnt_from = (checked_count(content[name], name, 0) for name in ("seen", "learnt_from"))
         self.last, self.alarmed = float(decode(content["last"], {})), bool(content["alarmed"])
-        self.early = content["early"] and [
+        rows = [
             (float(decode(value, {})), unpack_stamp(time), None if bar is None else float(decode(bar, {})))
-            for value, time, bar in content["early"]
+            for value, time, bar in content["early"] or ()
         ]
+        self.early = None if content["early"] is None else rows
         with engine.any_size():
-            self.live = content["filter"] and OnlineFilter.from_content(content["filter"], {})
+            self.live = None if content["filter"] is None else OnlineFilter.from_content(content["filter"], {})
+        if self.live is None and self.early is None:
+            raise ValueError("a column has neither a filter nor readings to learn from")
 
 
 def _has_noise(model: Any, bars: Any) -> bool:

@@ -9,6 +9,8 @@ import numpy as np
 from unnoise.results import Z95
 from unnoise.series import Labels
 
+_BY_SENSOR = ("signal", "signal_sd", "noise_var", "outlier")
+
 
 class Form(NamedTuple):
     """How to read a run of float64 bytes: the start, size and shape of each field."""
@@ -16,6 +18,26 @@ class Form(NamedTuple):
     fields: dict[str, tuple[int, int, tuple[int, ...]]]
     state_names: tuple[str, ...]
     param_names: tuple[str, ...] = ()
+
+
+class Reporter:
+    """Makes updates from arrays that a driver fills anew for each row. The first axis of each is left out."""
+
+    def __init__(self, state_names: tuple[str, ...], param_names: tuple[str, ...] = ()) -> None:
+        self._names, self._forms = (state_names, param_names), dict[bool, Form]()
+
+    def update(self, fields: Mapping[str, np.ndarray], flat: bool, time: Any) -> "Update":
+        """`fields` are float64, and have the same shapes at every row. `flat` makes numbers of the sensors' fields."""
+        if flat not in self._forms:
+            places, start = {}, 0
+            for name, array in fields.items():
+                shape = () if flat and name in _BY_SENSOR else array.shape[1:]
+                places[name], start = (start, array[0].size, shape), start + array.size
+            self._forms[flat] = Form(places, *self._names)
+        update = Update()
+        update._data = b"".join([array.tobytes() for array in fields.values()])
+        update._form, update._time = self._forms[flat], time
+        return update
 
 
 class Update:
@@ -30,18 +52,6 @@ class Update:
     _data: bytes
     _form: Form
     _time: Any
-
-    @classmethod
-    def of(
-        cls, fields: Mapping[str, Any], time: Any, state_names: tuple[str, ...], param_names: tuple[str, ...] = ()
-    ) -> "Update":
-        arrays, places, start = [np.asarray(value, np.float64) for value in fields.values()], {}, 0
-        for name, array in zip(fields, arrays, strict=True):
-            places[name], start = (start, array.size, array.shape), start + array.size
-        update = cls()
-        update._data = b"".join(array.tobytes() for array in arrays)
-        update._form, update._time = Form(places, state_names, param_names), time
-        return update
 
     def _field(self, name: str) -> Any:
         start, size, shape = self._form.fields[name]

@@ -10,6 +10,7 @@ from unnoise.inference import engine
 from unnoise.inference.fleet.members import Members
 from unnoise.inference.fleet.packed import Packed, batches, series_at
 from unnoise.inference.fleet.passes import Processor, Verb
+from unnoise.models.start import as_if_diffuse
 from unnoise.models.system import Readings, System, read_only
 
 _BLOCK = 64
@@ -135,4 +136,4 @@ class Gpu(Processor):
         getattr(self.kernels, "score" if verb == "loglik" else verb)[-(-threads // _BLOCK), _BLOCK](*arguments)
         for source, target in zip(there, out, strict=True) if out is not None and hosted else ():
             source.copy_to_host(target)
-        return np.asarray(scores.copy_to_host())
+        return as_if_diffuse(scores.copy_to_host(), system, jobs[:, 0])

@@ -60,6 +60,8 @@ class Packed:
     def stand_in(self, model: LinearModel) -> Series | None:
         """A series for which the model gives arrays that serve the whole fleet, if there is one."""
         series = self.longest
+        if model.free and series.error_var is None:  # one series' size must not set the start of the others
+            series = replace(series, y=np.zeros_like(series.y))
         if self.alike:
             return series
         if len(self.readings.times):

@@ -14,6 +14,7 @@ from unnoise._kernels.lanes import WIDTH
 from unnoise.inference import engine
 from unnoise.inference.fleet.packed import Packed, batches
 from unnoise.inference.fleet.threads import run_tasks, thread_count
+from unnoise.models.start import as_if_diffuse, mark_unknown
 from unnoise.models.system import Readings, System, read_only
 
 Verb = Literal["loglik", "filter", "smooth"]
@@ -128,7 +129,7 @@ def _replay(
         )
 
     run_tasks(run_task, batches(np.full(len(group), steps), _TASK // (4 * n) + 1, WIDTH), threads)
-    return scores
+    return as_if_diffuse(scores, system, np.zeros(len(scores), np.int64))
 
 
 def run_fleet(verb: Verb, packed: Packed, system: System, processor: Processor) -> tuple[Estimates, np.ndarray]:
@@ -158,8 +159,19 @@ def run_fleet(verb: Verb, packed: Packed, system: System, processor: Processor) 
                 _spread(out, first, packed.starts[group], steps)
     loglik = engine.loglik_of(scores)
     if verb != "loglik":
+        _mark_unknown(system, packed, out)
         loglik[~np.isfinite(out.mean[np.maximum(packed.starts[1:] - 1, 0)]).all(axis=1)] = np.nan
     return out, np.where(np.isfinite(loglik), loglik, np.nan)
+
+
+def _mark_unknown(system: System, packed: Packed, out: Estimates) -> None:
+    if len(system.rates) == 1:
+        with np.errstate(all="ignore"):  # the rows of odd series hold nothing yet
+            mark_unknown(system, out.cov[:-1], out.signal_sd[:-1])
+    elif system.wide.size:
+        for i in packed.ordinary:
+            rows = slice(packed.starts[i], packed.starts[i + 1])
+            mark_unknown(system._replace(wide=system.wide[i : i + 1]), out.cov[rows], out.signal_sd[rows])
 
 
 def _spread(out: Estimates, first: Estimates, starts: np.ndarray, steps: int) -> None:

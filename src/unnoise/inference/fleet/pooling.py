@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from unnoise.inference import engine, fitting
+from unnoise.inference import fitting
 from unnoise.inference.fleet.call import Call
 from unnoise.inference.fleet.fitting import Scoring, residuals_of
 from unnoise.inference.fleet.packed import batches, series_at
@@ -42,11 +42,13 @@ class Pool:
 
     def sums(self, values: np.ndarray) -> np.ndarray:
         """The kernels' sums (trials, 3) for values (trials, unknowns)."""
-        model = self.call.model if self.scoring is None else self.scoring.model
         sums = np.zeros((len(values), 3)) if self.scoring is None else self.scoring.pooled(values)
-        for series in self.singles:
-            sums += fitting.score_models(model, series, engine.readings_of(fitting.centred(model, series)), values)
-        return sums
+        return np.asarray(sum((trials.score(values) for trials in self._trials), sums))
+
+    @cached_property
+    def _trials(self) -> list[fitting.Trials]:
+        model = self.call.model if self.scoring is None else self.scoring.model
+        return [fitting.Trials(model, series, model.unknowns(series)) for series in self.singles]
 
 
 def climb(
