@@ -16,7 +16,8 @@ from unnoise.series import Series
 
 # The least and greatest chances of a row being wild, a jump, or a restart. Between them the data decide.
 _RAREST = np.array([2e-3, 2e-5, 1e-5])
-_COMMONEST = np.array([0.1, 0.01, 0.005])
+_COMMONEST = np.array([0.2, 0.01, 0.005])
+DEAREST = -np.log(_RAREST)
 _CONFIRMED = 3  # fewer readings than this before the first jump, or from the last one on, are wild
 
 
@@ -48,13 +49,15 @@ def suspects(y: np.ndarray) -> np.ndarray:
         rows = np.flatnonzero(column == column)
         if len(rows) < 9:
             continue
-        values = column[rows]
+        values, half = column[rows], min(7, (len(rows) - 1) // 2)
         steps = np.abs(np.diff(values))
-        windows = np.sort(sliding_window_view(values, 9), axis=1)
-        nearby = np.sort(sliding_window_view(np.pad(steps, 8, "reflect"), 16), axis=1)[:, 9]
+        middle = np.pad(np.sort(sliding_window_view(values, 2 * half + 1), axis=1)[:, half], half, "edge")
+        nearby = np.sort(sliding_window_view(np.pad(steps, 16, "reflect"), 32), axis=1)[:, 15]
         spread = np.maximum(nearby, np.quantile(steps[steps > 0], 0.4) if steps.any() else 0.0)
-        low, high = (np.pad(windows[:, rank], 4, "edge") for rank in (2, 6))
-        found[rows, k] = np.maximum(low - values, values - high) > 8 * spread
+        ends = np.maximum(
+            half - np.minimum(np.arange(len(rows)), np.arange(len(rows))[::-1]), 0
+        )  # off the window's centre
+        found[rows, k] = np.abs(values - middle) > (7 + ends) * spread
     return found
 
 
@@ -86,7 +89,7 @@ class Search:
     def __init__(self, system: System, step: float, prices: np.ndarray | None = None) -> None:
         n, m = system.n_states, system.n_sensors
         self.system, self.shapes = system, jump_shapes(system, step)
-        self.prices = -np.log(_RAREST) if prices is None else prices
+        self.prices = DEAREST if prices is None else prices
         cost = np.where(np.arange(WIDTH) == 0, 0.0, np.inf)
         self.stories = robust.Stories(
             np.zeros((WIDTH, n * (n + 2))),

@@ -8,6 +8,7 @@ from unnoise.results import Estimate
 from unnoise.series import Series
 
 FITS = 3.5  # standard deviations from the smoothed signal within which a reading is not wild after all
+_SELDOM = 0.015  # in a log with more wild readings than this, the doubt goes against each
 _SIDE = 16  # kept readings on each side that say how rough the series is around a wild one
 
 
@@ -59,7 +60,8 @@ def pardoned(events: Events, series: Series, system: System, estimate: Estimate)
     noise = noise_variances(system, series)[rows, sensors]
     distance = np.abs(y[rows, sensors] - signal)
     fits, real = distance < FITS * np.sqrt(noise + sd * sd), np.zeros(len(rows), bool)
-    for k in range(y.shape[1]) if series.scales is not None and len(rows) else ():
+    uneven = series.scales is not None and 0 < len(rows) <= max(_SELDOM * y.size, 6)
+    for k in range(y.shape[1]) if uneven else ():
         real[sensors == k] = distance[sensors == k] < _leeway(
             series.timeline.offsets, y[:, k], events.wild[:, k], events.rows
         )

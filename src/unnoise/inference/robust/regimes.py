@@ -53,13 +53,24 @@ def _likelihoods(bank: System, readings: Readings, start: int, stop: int) -> np.
     return np.ascontiguousarray((density / density.max(axis=0)).prod(axis=2).T) + 1e-100
 
 
+def _even(system: System, readings: Readings, start: int, stop: int) -> bool:
+    """Whether the innovations have the right size all along: a quick look that spares a long series the bank."""
+    error, variance = engine.innovations(system, readings, np.array([[0, start, stop - start, 0]]))
+    scored = (variance > 0) & (variance < np.inf)
+    squares = error[scored] ** 2 / variance[scored]
+    means = squares[: len(squares) // 128 * 128].reshape(-1, 128).mean(axis=1)
+    return bool(np.all((means > 0.5) & (means < 1.75)))
+
+
 def find_scales(system: System, series: Series) -> np.ndarray | None:
     """(rows, 2): factors on the process and measurement variances, or None if constant ones do as well."""
     bank, readings, rows = _bank(system), engine.readings_of(replace(series, scales=None)), len(series.y)
     stacked = any(array.shape[1] > 1 for array in system[:7])  # a stack cannot be entered halfway
-    scales, gains, chunk = np.empty((len(_FAMILIES), rows, 2)), np.zeros(len(_FAMILIES)), rows if stacked else _CHUNK
+    scales, gains, chunk = np.ones((len(_FAMILIES), rows, 2)), np.zeros(len(_FAMILIES)), rows if stacked else _CHUNK
     for first in range(0, rows, chunk):
         start, stop = max(first - _OVERLAP, 0), min(first + chunk + _OVERLAP, rows)
+        if rows > _CHUNK and _even(system, readings, start, stop):
+            continue
         likelihoods = _likelihoods(bank, readings, start, stop)
         gains -= np.log(likelihoods[:, 0]).sum()
         for k, members in enumerate(_FAMILIES):

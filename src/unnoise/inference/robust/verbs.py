@@ -9,7 +9,7 @@ from unnoise.inference import engine, linear
 from unnoise.inference.fitting import fit_linear_model
 from unnoise.inference.future import Horizon, cut_forecast
 from unnoise.inference.learnt import Fit
-from unnoise.inference.robust.events import Events, Search, adjusted, find_events, suspects
+from unnoise.inference.robust.events import DEAREST, Events, Search, adjusted, find_events, suspects
 from unnoise.inference.robust.pardons import noise_variances, pardoned
 from unnoise.inference.robust.regimes import find_scales
 from unnoise.models.base import LinearModel
@@ -18,7 +18,7 @@ from unnoise.results import Estimate, Forecast, RobustEstimate
 from unnoise.series import Series
 
 ROUNDS = 6  # of fitting and searching in turn
-RARE = 0.15  # if more rows than this are wild or jumps, they are just what the noise is like
+RARE = 0.3  # if more rows than this are wild or jump (jumps count double), they are just what the noise is like
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ def explain(model: LinearModel, series: Series, adapt: bool, earlier: Events | N
     events = find_events(system, series, earlier)
     if adapt:
         series = replace(series, scales=find_scales(system, adjusted(series, events, system)))
-    if series.scales is not None or (earlier is None and events.wild.sum() + len(events.rows) > 1):
+    if series.scales is not None or (earlier is None and np.any(events.prices() < DEAREST - 0.5)):
         events = find_events(system, series, events)
     return events, series
 
@@ -105,7 +105,7 @@ def fit_with_events(model: LinearModel, series: Series, adapt: bool, **options: 
     for turn in range(ROUNDS):
         found, scaled = explain(fitted.model, replace(series, scales=None), adapt, events)
         settled = found.differences(events) <= count // 1000 and (turn > 1 or scaled.scales is None)
-        if settled or found.wild.sum() + len(found.rows) > max(RARE * count, 2):
+        if settled or found.wild.sum() + 2 * len(found.rows) > max(RARE * count, 2):
             break
         refitted = fit_given(model, scaled, found, **options | {"start": fitted})
         fitted, events = refitted, found

@@ -85,7 +85,8 @@ class _Contest:
         self.count, self.unscored = max(len(taken) - first, 1), int(taken[min(first, len(taken) - 1)])
 
     def penalty(self, model: Structural) -> float:
-        return 0.5 * len(model.free) * math.log(max(self.count, 8))
+        seasons = sum(isinstance(part, Seasonal) for part in model.components)  # each period was sought, too
+        return 0.5 * (len(model.free) + seasons) * math.log(max(self.count, 8))
 
     def enter(self, model: Structural, start: Fit | None = None) -> _Trial:
         model = model.settled(self.whole)
@@ -114,12 +115,22 @@ class _Contest:
         losses = worth * np.mean(
             [0.25 * np.log((e * e).mean(axis=1)) + 0.5 * np.log(e.mean(axis=1)) for e in folds], axis=0
         )
+        excess = errors - errors[losses.argmin()]  # in pairs, large errors that all models share drop out
+        sureness = np.maximum(excess.mean(axis=1), 0) / (excess.std(axis=1) + 1e-12)
+        losses = np.maximum(
+            losses - losses.min(),
+            np.minimum(0.5 * len(best) * sureness**2, (losses - losses.min()) * len(best) / worth),
+        )
         for i, (trial, loss) in enumerate(zip(self.trials, losses.tolist(), strict=True)):
             penalty = self.penalty(trial.model)
             ahead = (trial.loss - penalty) * worth / len(best)
             overshoots = _states(trial.model, self.whole) > 1  # a plain level stays between its neighbours
             caution = overshoots * (1 + 2.5 * (1 - worth / len(best)))
             self.trials[i] = trial._replace(loss=0.8 * loss + 0.2 * ahead + penalty + caution)
+
+
+def _season(model: Structural) -> Seasonal:
+    return next(part for part in model.components if isinstance(part, Seasonal))
 
 
 def _states(model: Structural, series: Series) -> int:
@@ -136,13 +147,15 @@ def _compete(whole: Series, series: Series, robust: bool, purpose: str) -> list[
     recent = whole.y[-LONGEST:, :1]
     tidy = np.vstack([np.full((len(whole.y) - len(recent), 1), np.nan), np.where(suspects(recent), np.nan, recent)])
     seasons = propose_seasons(replace(whole, y=tidy))
+    if purpose == "smooth":  # a smoother follows a slow and intricate pattern as well without its many states
+        seasons = [s for s in seasons if _season(s).period <= 60 * whole.timeline.step or _states(s, whole) <= 4]
     while seasons and 2 * (states := _states(sum(seasons, trend), whole)) > count:
         seasons.pop()
     states = _states(sum(seasons, trend), whole) + 1
     events = Events.without_jumps(np.zeros(series.y.shape, bool))
     if robust:
         events = fit_with_events(sum(seasons, trend).settled(whole), series, False, **_ROUGH)[1]
-    periods = [part.period for season in seasons for part in season.components if isinstance(part, Seasonal)]
+    periods = [_season(season).period for season in seasons]
     contest = _Contest(whole, series, events, states, max(periods, default=0.0))
     best = min(map(contest.enter, (level, velocity, trend)), key=lambda trial: trial.loss)
     kept: list[Structural] = []
@@ -158,6 +171,8 @@ def _compete(whole: Series, series: Series, robust: bool, purpose: str) -> list[
         contest.enter(sum(kept, motion) + structural.autoregressive(1), best.fit)
     drift = None if "drift_sd" in best.model.free and "slope_sd" in best.model.free else 0.0
     contest.enter(sum(kept, structural.damped_trend(drift, dims=dims)))
+    if len(kept) == 1 and _season(kept[0]).harmonics == 1 and not _season(kept[0]).alternates:
+        contest.enter(level + structural.cycle(Free(_season(kept[0]).period), Free(10 * _season(kept[0]).period)))
     if not kept:
         period = ringing_period(replace(series, y=np.where(events.wild, np.nan, series.y)))
         for motion in (level, velocity) if period else ():

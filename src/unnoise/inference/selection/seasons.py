@@ -31,9 +31,8 @@ class Spectrum:
         medians = [
             np.median(rest[low : high : 1 + (high - low) // 1000]) for low, high in zip(starts, stops, strict=True)
         ]
-        self.ratio = self.power / (
-            np.interp(self.cycles, centres, medians) / np.log(2) + 1e-12 * self.power.max() + 1e-300
-        )
+        self.background = np.interp(self.cycles, centres, medians) / np.log(2) + 1e-12 * self.power.max() + 1e-300
+        self.ratio = self.power / self.background
 
     def _power(self, changes: np.ndarray) -> np.ndarray:
         edge = np.minimum(np.minimum(np.arange(self.size), np.arange(self.size)[::-1]) + 0.5, 0.1 * self.size)
@@ -88,10 +87,17 @@ def _strongest(spectrum: Spectrum, calendar: list[float], round_periods: list[fl
         return None
 
     def strength(cycles: np.ndarray) -> np.ndarray:
-        return np.asarray(spectrum.at(cycles[..., None] * _MULTIPLES).sum(axis=-1))
+        """Against the background at the middle trial, whose slope would otherwise pull on the answer."""
+        lines = cycles[..., None] * _MULTIPLES
+        power = np.interp(lines, spectrum.cycles, spectrum.power, right=0.0)
+        return np.asarray(
+            (
+                power / np.interp(lines.reshape(-1, len(_MULTIPLES)).mean(axis=0), spectrum.cycles, spectrum.background)
+            ).sum(axis=-1)
+        )
 
     # The peak may be a harmonic. Then lines show between its multiples, once those and their skirts are gone.
-    near = peak + np.linspace(-0.3, 0.3, 61)
+    near = peak + np.linspace(-0.4, 0.4, 81)
     peak = near[strength(near).argmax()]
     rest = Spectrum(spectrum.without(peak * _MULTIPLES[peak * _MULTIPLES <= size / 2 + 0.3]))
     divisors = _MULTIPLES[peak / _MULTIPLES >= 1.9]
@@ -99,7 +105,7 @@ def _strongest(spectrum: Spectrum, calendar: list[float], round_periods: list[fl
     cycles = peak / divisors[(support - 0.8 * divisors).argmax()]
     for period in [*round_periods, float(round(size / cycles)), size / cycles]:
         close = period >= 2 and abs(size / period - cycles) < 0.5
-        if close and strength(np.array(size / period)) > 0.95 * strength(np.array(cycles)) - 4:
+        if close and strength(np.array([size / period, cycles])) @ [1, -0.97] > -4:
             return _Season(period, harmonics) if (harmonics := _harmonics(spectrum, period)) else None
     return None
 
