@@ -58,8 +58,8 @@ def _tempered(track: Track) -> Track:
 
 def _detect(track: Track, patterns: list[Pattern], layered: bool = True) -> Detection:
     plain = _less(track, patterns)
-    assumed, score, probability = learn(plain, layered)
-    found = locate(probability, assumed.rate * np.ptp(track.time) / len(track.time))
+    assumed, score, probability, chance_of_any = learn(plain, layered)
+    found = locate(probability, assumed.rate * np.ptp(track.time) / len(track.time), chance_of_any)
     kept = vetting.without_excursions(found, plain.y)
     price = 0.5 * sum(pattern.size for pattern in patterns) * np.log(len(track.y))
     probability = _only(probability, found, kept)

@@ -6,6 +6,8 @@ change allowed. The search then starts once from there and once from frequent ch
 wins, and must still beat the account without changes.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -41,6 +43,7 @@ class Learnt(NamedTuple):
     assumed: Assumptions
     score: float  # the log-likelihood, less the price of what was assumed
     probability: np.ndarray  # of a change at each row
+    chance_of_any: Callable[[int, int], float]  # from one row to another
 
 
 def _expected_rate(changes: float, span: float) -> float:
@@ -140,7 +143,7 @@ class _Search:
         self.evidence = self._weigh(self.rungs)
 
     def extend(self, whole: Weigher) -> None:
-        """Go from a sample to the whole series, and learn the rate again if the sample was not typical."""
+        """Go on to the final weigher, and learn the rate again if the sample was not typical."""
         self.weighers = [whole]
         self.evidence = self._weigh(self.rungs)
         rate = _expected_rate(self.changes, self.span)
@@ -204,9 +207,9 @@ def learn(track: Track, layered: bool = True) -> Learnt:
                 break
     best = max(searches, key=lambda search: search.score)
     best.recount()
+    whole = Weigher(track, final=True)
+    best.extend(whole)
     if rows > SAMPLE:
-        whole = Weigher(track, count_kinds=False)
-        best.extend(whole)
         steady.extend(whole)
         if best.score < steady.score + _DECISIVE:
             steady.climb({MEMORY: 1})
@@ -214,4 +217,4 @@ def learn(track: Track, layered: bool = True) -> Learnt:
     odds, winner = best.odds_against(steady), max(best, steady, key=lambda search: search.score)
     belief = 1 / (1 + np.exp(-np.clip(odds, -50, 50)))
     probability = best.evidence.probability * min(belief / np.clip(best.changes, 1e-9, 1.0), 1.0)
-    return Learnt(winner.assumed(winner.rungs)._replace(rate=best.rate), winner.score, probability)
+    return Learnt(winner.assumed(winner.rungs)._replace(rate=best.rate), winner.score, probability, partial(whole.chance_of_any, probability))

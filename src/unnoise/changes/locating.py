@@ -1,9 +1,10 @@
 """From the probability of a change at each row to a list of changes.
 
-A change is reported where a stretch of rows holds more than half of one. Narrow stretches are claimed first, and
-each then spreads over the neighbouring rows until it holds a whole change or meets only background.
+A change is reported where a stretch of rows is more likely than not to hold one. Narrow stretches are claimed first,
+and each then spreads over the neighbouring rows until it holds a whole change or meets only background.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -48,7 +49,7 @@ def _spread(left: np.ndarray, first: int, stop: int, background: float, reach: i
     return first, stop
 
 
-def locate(probability: np.ndarray, rate: float) -> Found:
+def locate(probability: np.ndarray, rate: float, chance_of_any: Callable[[int, int], float]) -> Found:
     left, found, width = probability.copy(), [], 1
     widest = max(min(_WIDEST / rate, len(left) / 4), SHORTEST)
     while width <= widest:
@@ -60,7 +61,8 @@ def locate(probability: np.ndarray, rate: float) -> Found:
                 first, stop = _spread(left, start, start + width, _BACKGROUND * rate, int(widest))
                 own = left[first:stop].cumsum()
                 lower, middle, upper = first + own.searchsorted(own[-1] * np.array([0.025, 0.5, 0.975]))
-                found.append((middle, min(own[-1], 1.0), lower, upper, first, stop - 1))
+                if (chance := chance_of_any(first, stop - 1)) > 0.5:
+                    found.append((middle, chance, lower, upper, first, stop - 1))
                 left[first:stop] = -2.0
         width = max(width + 1, int(1.7 * width))
     columns = np.array(sorted(found)).reshape(-1, 6).T

@@ -15,7 +15,8 @@ from unnoise._kernels.particles import MEAN, factor_field, signal_field
 from unnoise._kernels.segments import FREEDOM, MEMORY, SHARE, SQUARES, WHITE
 
 SHORTEST = 3  # rows; an excursion no longer than this counts as outliers
-_HYPOTHESES = 20
+_HYPOTHESES, _MORE_HYPOTHESES = 20, 64
+_FEW_READINGS = 50_000
 _OPENING = 24  # rows from which the first noise variance is guessed
 _FIRST_FREEDOM = 4.0
 _FIRST_SLOPES = np.array([0.0, 0.0, 1.0, 5.0, 25.0, 125.0, 625.0, 3125.0])  # sd of the rise over the whole series
@@ -46,23 +47,30 @@ class Evidence(NamedTuple):
     kinds: np.ndarray  # the expected number of changes of each kind
 
 
+def _new_record(rows: int, slots: int, kinds: bool) -> segments.Record:
+    merges = rows * (slots > 1)  # one hypothesis is never merged
+    return segments.Record(
+        np.empty((rows, slots), np.float32),
+        np.empty(rows, np.int8),
+        np.empty((merges, 3), np.int32),
+        np.empty(merges),
+        np.empty((rows * kinds, WIDTH)),
+    )
+
+
 class Weigher:
     """Weighs the changes of one track under various assumptions."""
 
-    def __init__(self, track: Track, count_kinds: bool = True) -> None:
+    def __init__(self, track: Track, final: bool = False) -> None:
+        """A `final` one counts no kinds, and on a short track keeps more hypotheses."""
         self.track, (rows, m) = track, track.y.shape
         self.gaps = np.diff(track.time, prepend=track.time[0] - 1.0)
         self.exposure = self.gaps.copy()
         self.exposure[0] = 0.0
         self.span = float(self.gaps.sum())
         self.space = new_space(3, 1, WIDTH)
-        self.record = segments.Record(
-            np.empty((rows, _HYPOTHESES), np.float32),
-            np.empty(rows, np.int8),
-            np.empty((rows, 3), np.int32),
-            np.empty(rows),
-            np.empty((rows * count_kinds, WIDTH)),
-        )
+        slots = _MORE_HYPOTHESES if final and rows * m <= _FEW_READINGS else _HYPOTHESES
+        self.record, self.unchanging = _new_record(rows, slots, not final), _new_record(rows, 1, False)
         self.prior = np.zeros((signal_field(3), m, WIDTH))
         slopes = (_FIRST_SLOPES / (track.time[-1] - track.time[0] + 1)) ** 2
         for k, column in enumerate(track.y.T):
@@ -77,7 +85,8 @@ class Weigher:
 
     def __call__(self, assumed: Assumptions) -> Evidence:
         (rows, m), settings = self.track.y.shape, assumed.columns
-        table = np.zeros((len(self.prior), _HYPOTHESES, m, WIDTH))
+        record = self.record if assumed.rate else self.unchanging
+        table = np.zeros((len(self.prior), record.weights.shape[1], m, WIDTH))
         table[:, 0] = self.prior
         table[SQUARES, 0] = table[SQUARES, 0] / (2 / (1 + settings[:, [MEMORY]]) + 2 * settings[:, [WHITE]])
         table[factor_field(3, 2, 2), 0] = 1 / (1 - settings[:, MEMORY, None] ** 2)
@@ -93,11 +102,20 @@ class Weigher:
             assumed.kinds,
             self.track.temper,
             table.reshape(len(table), -1),
-            self.record,
+            record,
             loglik,
             probability,
         )
-        kinds = self.record.kinds
+        kinds = record.kinds
         return Evidence(
             probability, loglik, probability[1:] @ kinds[:-1] + kinds[-1] if len(kinds) else np.zeros(WIDTH)
         )
+
+    def chance_of_any(self, probability: np.ndarray, first: int, last: int) -> float:
+        """Of at least one change from row `first` to `last`, by the latest pass that allowed changes.
+
+        It is the probability of each change there, less the part in which the change before it lies there too.
+        """
+        born = self.record.born[first:last, None] == np.arange(self.record.weights.shape[1])
+        repeated = (self.record.weights[first:last] * np.logical_or.accumulate(born)).sum(axis=1)
+        return float(np.clip(probability[first] + probability[first + 1 : last + 1] @ (1 - repeated), 0, 1))
