@@ -146,6 +146,11 @@ def test_times_of_day_run_together_as_numbers(read, scale):
         assert_array_equal(read(plain, "time").times, plain)
 
 
+def test_durations(read):
+    assert read(pd.to_timedelta([0, 90, 90000], "s"), "elapsed", ",").times.tolist() == [0, 90, 90000]
+    assert read(["00:59.5", "01:00.5"]).times.tolist() == [59.5, 60.5]
+
+
 def test_spreadsheet_day_numbers(read):
     assert read([45292, 45292.5], "date").times[1] == np.datetime64("2024-01-01T12:00")
 

@@ -22,7 +22,7 @@ def bare(name: str) -> str:
 def unit_in(name: str) -> str:
     """The unit in a name such as `Time (s)`."""
     found = _UNIT.search(name)
-    return found[1] if found else ""
+    return found[1] if found and len(found[1]) <= 12 and not re.fullmatch(r"\d+ ?[a-z]*", found[1]) else ""
 
 
 def listing(names: Sequence[str], most: int = 30) -> str:

@@ -31,7 +31,7 @@ _ZONES |= {
 # Written so that Python and DuckDB read it alike.
 STAMP_PARTS = ("day", "hour", "minute", "second", "half", "zone")
 STAMP = (
-    r"^(?:(.*?)(?:T|_|,? +(?:at |- )?))?(\d{1,3}):(\d\d)(?::(\d\d(?:[.,:]\d+)?))? ?([AaPp]\.?[Mm]\.?)?"
+    r"^(?:(.*?)(?:T|_|,? +(?:at |- )?))?(\d{1,5}):(\d\d)(?::(\d\d(?:[.,:]\d+)?))? ?([AaPp]\.?[Mm]\.?)?"
     r" ?((?:[A-Z]{1,4})? ?(?:[-+]\d\d?(?::?\d\d)?)?(?: [A-Z]{3,4})?)$"
 )
 _STAMP = re.compile(STAMP)
@@ -40,7 +40,11 @@ _WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? +")
 
 
 def spelt_out(cell: str) -> str:
-    """Rewrite 202306090010 and `Mon Jan 2 15:04:05 2006` so that STAMP can split them; leave anything else."""
+    """Rewrite the spellings that STAMP cannot split: 202306090010, 01:30.5, `2 days 03:00:00` and C's ctime."""
+    if found := re.fullmatch(r"(\d{1,3}) days?,? (\d\d?)(:.*)", cell):
+        return f"{24 * int(found[1]) + int(found[2])}{found[3]}"
+    if re.fullmatch(r"\d\d:\d\d\.\d+", cell):
+        return f"0:{cell}"
     if found := _COMPACT.fullmatch(cell):
         year, month, day, hour, minute, second, zone = found.groups()
         return f"{year}-{month}-{day}" + (f" {hour}:{minute or '00'}:{second or '00'}{zone}" if hour else "")

@@ -57,7 +57,9 @@ def _without_footer(body: str, layout: Layout, notes: list[str]) -> str:
 def _without_remarks(body: str, header: list[str], notes: list[str]) -> str:
     """Blank out comments and repeats of the header, so that the other lines keep their numbers."""
     if any(mark in body for mark in "#%`") or "\n/" in body:
-        parts = re.split(r'(?<=[,;|\t])("[^"\n]*\n[^"]*"(?:"[^"]*")*)(?=[,;|\t\n]|$)', body) if '"' in body else [body]
+        parts = (
+            re.split(r'(?<=[,;|\t])("(?:[^"\n]|"")*+\n(?:[^"]|"")*+")(?=[,;|\t\n]|$)', body) if '"' in body else [body]
+        )
         cleared = [re.subn(rf"\n{COMMENT}[^\n]*", "\n", part) for part in parts[::2]]  # not inside quoted fields
         parts[::2], count = [part for part, _ in cleared], sum(count for _, count in cleared)
         body = "".join(parts)
@@ -143,8 +145,8 @@ def text_table(connection: Any, folder: Path, text: str, separator: str | None =
     if len(layout.headers) > 1:
         notes.append(f"Lines {layout.top + 1} to {layout.start} are the header.")
     body = _without_footer(text[sum(map(len, head[: layout.start])) + layout.start :], layout, notes)
-    last = body[body.rfind("\n") + 1 :]
-    if text.endswith(last) and 1 < len(layout.split(last)) < layout.width and layout.separator != SPACES:
+    last, usual = body[body.rfind("\n") + 1 :], len(layout.split(head[layout.start]))
+    if text.endswith(last) and 1 < len(layout.split(last)) < min(usual, layout.width) and layout.separator != SPACES:
         body = body[: body.rfind(layout.separator)]  # the writer stopped in this field, so 12 may be the start of 125
     body = _without_remarks(body, head[layout.top : layout.start], notes)
     separator, width = layout.separator, layout.width

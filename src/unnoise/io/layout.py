@@ -67,31 +67,34 @@ class Layout:
         cells = self.split(line)
         kinds = [cell_kind(cells[k]) for k in self.data_columns if k < len(cells)]
         label = next(filter(None, cells), "")
-        if _TOTAL.fullmatch(label) or kinds[:1] == ["text"]:
+        if _TOTAL.fullmatch(label):
             return True
+        if kinds[:1] == ["text"]:  # a spoilt reading, like ERR, has sound numbers beside it
+            return len(cells) < self.width or "number" not in kinds or re.search("[ :]", label) is not None
         return len(cells) < self.width and set(kinds) <= {"missing", "text"}
 
 
 def _separator(lines: list[str]) -> str:
-    """The separator that most lines have and that lays bare the most numbers and times."""
+    """Of the separators that most lines have, one that a header has too, and that lays bare the most data."""
     later = lines[len(lines) // 4 :]
     later = later[:: len(later) // 24 + 1]
-    counts, shares = {}, {}
+    counts, shares, headed = {}, {}, {}
     for separator in ("\t", ";", "|", ",", SPACES):
         rows = [split(line, separator) for line in later]
         if sum(len(row) > 1 for row in rows) > len(rows) / 2:
             counts[separator] = sum(_is_datum(cell) for row in rows for cell in row[:200])
             shares[separator] = counts[separator] / sum(len(row[:200]) for row in rows)
-    best = max((separator for separator in counts if separator != SPACES), key=counts.__getitem__, default=SPACES)
-    if best == "," and (
-        rivals := [other for other in "\t;|" if other in counts and "," not in lines[0] and other in lines[0]]
-    ):
-        return rivals[0]  # the header tells
-    if best == "," and shares.get(SPACES, 0) > shares[","]:
-        return SPACES
+            widths, tops = set(map(len, rows)) - {1}, (split(line, separator) for line in lines[:12])
+            headed[separator] = any(len(row) in widths and not any(map(_is_datum, row[:200])) for row in tops)
+    marks = [separator for separator in counts if separator != SPACES]
+    best = max(
+        marks, key=lambda mark: (headed[mark] or (mark != "," and shares[mark] > 0.6), counts[mark]), default=SPACES
+    )
+    if best == "," and SPACES in counts and (headed[SPACES], shares[SPACES]) > (headed[","], shares[","]):
+        return SPACES if shares[SPACES] > shares[","] else best
     if best in (",", SPACES) and all(is_number(line.strip()) or is_missing(line) for line in later):
-        headed = [line for line in lines if cell_kind(line.strip()) == "text"]
-        if best not in counts or (headed and len(split(headed[-1], best)) == 1):
+        titles = [line for line in lines if cell_kind(line.strip()) == "text"]
+        if best not in counts or (titles and len(split(titles[-1], best)) == 1):
             return "\t"  # one column, perhaps with decimal commas
     return best if best in counts else ","
 
@@ -142,6 +145,8 @@ def period_columns(names: Sequence[str]) -> list[int]:
 
 def _fitted(cells: list[str], first: list[str], width: int, line: str, separator: str) -> list[str] | None:
     """A line's cells as a header row of the table's width, if they can be one."""
+    if len(cells) == width - 1 and line.startswith('"') and first[0] == "1" and first[-1]:
+        return ["", *cells]  # R gives its row numbers no name
     if separator == SPACES:
         if len(cells) == width - 1 and cell_kind(first[0]) == "day" and cell_kind(first[1]) == "clock":
             return [cells[0], "", *cells[1:]]
@@ -230,10 +235,10 @@ def _with_names(layout: Layout) -> Layout:
     if not headers:
         return Layout(**vars(layout) | {"units": [""] * layout.width})
 
-    def worth(row: list[str]) -> tuple[bool, int, bool]:
+    def worth(row: list[str]) -> tuple[bool, bool, int, bool]:
         distinct = len({cell for cell in row if cell_kind(cell) == "text"})
         timed = any(_TIME_WORD.search(cell) for cell in row[:2])
-        return row is headers[0] or not _is_units(row) or timed, distinct, timed
+        return row is headers[0] or not _is_units(row) or timed, not any(row[layout.width :]), distinct, timed
 
     names = max(headers, key=worth)
     width = max(layout.width, max((k + 1 for k, name in enumerate(names) if name), default=0))
