@@ -1,6 +1,7 @@
 """Nonlinear and dual filters beside dynamax, filterpy and a JAX scan of the dual recursion."""
 
 import itertools
+import warnings
 from functools import cache
 
 import numpy as np
@@ -194,6 +195,27 @@ def dual_case(order, hidden, rows, seed):
     )
 
 
+def denoise_case(rows, seed):
+    """No library does this job. The baseline searches statsmodels' models of the same linear orders only."""
+    model = un.LinearGaussian([[1.3, -0.7], [1, 0]], [[1, 0]], np.diag([1.0, 0]), 2.0, [0, 0], np.eye(2))
+    truth = un.simulate(model, rows, rng=seed)
+
+    def search():
+        from statsmodels.tsa.statespace.sarimax import SARIMAX
+
+        with warnings.catch_warnings(action="ignore"):
+            fits = [
+                SARIMAX(truth.y, order=(order, 0, 0), trend="c", measurement_error=True).fit(disp=False, maxiter=200)
+                for order in (1, 2, 3, 4, 6, 9, 16)
+            ]
+        return min(fits, key=lambda fit: fit.bic).smoothed_state[0]
+
+    def as_good(ours, theirs):
+        return np.std(ours.mean - truth.signal) < 1.15 * np.std(theirs - truth.signal)
+
+    return Case(f"denoise, {rows} rows", lambda: un.denoise(truth.y), "statsmodels order search", search, as_good)
+
+
 def cases():
     yield from filter_cases(pendulum, 21_700, 31)
     yield from filter_cases(range_bearing, 13_900, 32)
@@ -201,3 +223,5 @@ def cases():
     yield compile_case()
     yield dual_case(3, 5, 9_300, 34)
     yield dual_case(10, 8, 3_100, 35)
+    yield denoise_case(100, 36)
+    yield denoise_case(1_300, 37)

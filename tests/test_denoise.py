@@ -95,6 +95,15 @@ def test_short_and_degenerate_series(y):
     assert not np.any(np.abs(found.mean - y) > 9 * np.hypot(found.sd, found.noise_sd) + 1e-6)
 
 
+def test_a_lone_wild_reading_is_set_aside_but_a_leap_is_followed():
+    x, y = wave(200)
+    found = un.denoise(np.where(np.arange(200) == 90, -999.0, y))
+    assert np.flatnonzero(found.outlier).tolist() == [90] and np.std(found.mean - x) < 0.08
+    leap = 100.0 * (np.arange(200) >= 90)
+    found = un.denoise(y + leap)
+    assert not found.outlier.any() and np.abs(found.mean - x - leap).max() < 3
+
+
 def test_a_diverging_candidate_is_never_returned(monkeypatch):
     x = np.full(300, 0.3)
     for t in range(1, 300):
@@ -158,6 +167,6 @@ def test_the_command(tmp_path):
     assert list(done.table) == [
         "time",
         "volts",
-        *(f"volts_{s}" for s in ("estimate", "sd", "lower", "upper", "prediction")),
+        *(f"volts_{s}" for s in ("estimate", "sd", "lower", "upper", "prediction", "outlier")),
     ]
     assert_allclose(done.table["volts_estimate"], un.denoise(y).mean, atol=1e-6)

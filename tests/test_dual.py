@@ -9,7 +9,6 @@ from test_nonlinear import assert_same, pendulum
 import unnoise as un
 from unnoise.inference.dual import fit_weights
 from unnoise.inference.dual.running import Learner
-from unnoise.inference.dual.stream import Stream
 from unnoise.inference.nonlinear.running import Runner, as_rows
 from unnoise.models.autoregression import NeuralAutoregression
 
@@ -200,11 +199,10 @@ def test_the_weight_filter_learns_a_curve_and_its_noise():
 def test_rows_fed_one_at_a_time_equal_the_batch(method):
     y = un.simulate(pendulum(), 70).y
     model = pendulum(un.Free(1.2), 0.2, un.Free(0.02)) if hasattr(method, "learns") else pendulum()
-    stream, batch = Stream(model, method), un.filter(model, y, method=method)
-    state = stream.start()
-    tracks = [stream.advance(state, row)[0] for row in y]
-    assert_allclose([track.mean[0] for track in tracks], batch.mean, atol=1e-12)
-    assert_allclose([track.cov[0] for track in tracks], batch.cov, atol=1e-12)
+    live, batch = un.OnlineFilter(model, method=method), un.filter(model, y, method=method)
+    updates = [live.update(row) for row in y]
+    assert_allclose([update.mean for update in updates], batch.mean, atol=1e-12)
+    assert_allclose([update.cov for update in updates], batch.cov, atol=1e-12)
 
 
 def test_passes_start_from_the_values_last_reached():

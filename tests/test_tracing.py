@@ -62,7 +62,15 @@ def type_aware(x):
     return x * (2 if isinstance(x[0], float) else 3)
 
 
+class Spring:
+    stiffness = 2.0
+
+    def __call__(self, x):
+        return np.array([x[1], -self.stiffness * math.sin(x[0])])
+
+
 TRACED = {
+    "object": Spring(),
     "filled in": filled_in,
     "in place": in_place,
     "branches": bounce,

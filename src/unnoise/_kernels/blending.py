@@ -1,4 +1,4 @@
-"""Combining rival predictions, each weighed by how it has lately done beside the combination."""
+"""Two passes that look only backwards: setting wild readings aside, and combining rival predictions."""
 
 import numpy as np
 
@@ -7,12 +7,29 @@ from .jit import kernel
 _MEMORY = 0.98
 _SHARPNESS = 3.0  # the power of the ratio of squared errors
 _REACH = 0.25  # how far beyond the range of the readings so far a prediction may lie, as a share of that range
+_WILD, _SETTLING = 5.0, 16
 SEEN, LOW, HIGH, MEAN, LAST, LEVEL, TOTALS = range(7)
 
 
 @kernel
+def screen(y: np.ndarray, doubted: np.ndarray, wild: np.ndarray) -> None:
+    """Doubt a reading far outside the range of all before it. It was wild, unless the next lies out there too."""
+    low, high, seen, suspect = np.inf, -np.inf, 0, -1
+    for t in range(len(y)):
+        if y[t] != y[t]:
+            continue
+        far = seen >= _SETTLING and high > low and max(low - y[t], y[t] - high) > _WILD * (high - low)
+        if far and suspect < 0:
+            doubted[t], wild[t], suspect = True, True, t
+            continue
+        if far:
+            wild[suspect] = False
+        low, high, seen, suspect = min(low, y[t]), max(high, y[t]), seen + 1, -1
+
+
+@kernel
 def blend(y: np.ndarray, rivals: np.ndarray, errors: np.ndarray, totals: np.ndarray, out: np.ndarray) -> None:
-    """Write each row's prediction to `out`, from the rows before it alone.
+    """Write each row's prediction to `out`, from the rows before it. Each rival counts as it has lately done.
 
     `rivals` is (rows, rivals), with NaN for no prediction. Its last two columns are filled here, with the last reading
     and the mean so far. `errors` (rivals, 2) and `totals` start at zero and carry over from call to call.

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from unnoise._kernels.blending import TOTALS, blend
+from unnoise._kernels.blending import TOTALS, blend, screen
 from unnoise.denoising.contest import SHAPES, WINDOW, Contest, stretches
 from unnoise.denoising.result import Denoised
 from unnoise.denoising.smoothing import Smoothed, smooth_stretch
@@ -36,21 +36,25 @@ def denoise(
     for name, column in zip(series.labels.names, series.y.T, strict=True):
         if np.isnan(column).all():
             raise ValueError(f"{name} has no readings: every row is missing")
-    models = []
+    models, outlier = [], np.empty(series.y.shape, bool)
+
+    def advance(start: int, stop: int) -> None:
+        if progress:
+            progress(int(np.diff(np.searchsorted(slots, [start, stop]))[0]))
+
     for k, column in enumerate(series.y.T):
-        even = np.full(slots[-1] + 1, np.nan)
-        even[slots] = column
-
-        def advance(start: int, stop: int) -> None:
-            if progress:
-                progress(int(np.diff(np.searchsorted(slots, [start, stop]))[0]))
-
+        even, doubted = np.full(slots[-1] + 1, np.nan), np.zeros(len(column), bool)
+        screen(column.copy(), doubted, wild := doubted.copy())
+        even[slots] = np.where(doubted, np.nan, column)
         with np.errstate(all="ignore"):
             smoothed, prediction = _denoise(even, np.random.default_rng(rng), advance)
         found[:, :, k] = smoothed.mean[slots], np.sqrt(smoothed.variance[slots]), prediction[slots]
+        leaps = doubted & ~wild  # so far out that the reading itself says most
+        found[0, leaps, k], outlier[:, k] = column[leaps], wild
+        found[1, leaps, k] = np.maximum(found[1, leaps, k], smoothed.model.noise_sd)
         models.append(smoothed.model)
-    mean, sd, prediction = (series.labels.shaped(series.restored(part)) for part in found)
-    return Denoised(mean, sd, prediction, models[0] if series.labels.flat else tuple(models), series=series)
+    mean, sd, prediction, outlier = (series.labels.shaped(series.restored(part)) for part in (*found, outlier))
+    return Denoised(mean, sd, prediction, outlier, models[0] if series.labels.flat else tuple(models), series=series)
 
 
 def _slots(series: Series) -> np.ndarray:

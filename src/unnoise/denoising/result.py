@@ -16,6 +16,7 @@ class Denoised:
     mean: np.ndarray
     sd: np.ndarray
     prediction: np.ndarray  # of each row from the rows before it; NaN up to the first reading
+    outlier: np.ndarray  # a lone reading so far from all before it that it was set aside
     model: Any
     series: Series = field(kw_only=True)
 
@@ -38,9 +39,9 @@ class Denoised:
         return np.array([model.noise_sd for model in self.model]) if self.mean.ndim > 1 else self.model.noise_sd
 
     def columns(self) -> dict[str, np.ndarray]:
-        """For each column v: v, v_estimate, v_sd, v_lower, v_upper and v_prediction."""
+        """For each column v: v, v_estimate, v_sd, v_lower, v_upper, v_prediction and v_outlier."""
         parts = {"": self.series.restored(self.series.y), "_estimate": self.mean, "_sd": self.sd}
-        parts |= {"_lower": self.lower, "_upper": self.upper, "_prediction": self.prediction}
+        parts |= {"_lower": self.lower, "_upper": self.upper, "_prediction": self.prediction, "_outlier": self.outlier}
         return {
             name + suffix: values.reshape(len(values), -1)[:, k]
             for k, name in enumerate(self.series.labels.names)
@@ -56,8 +57,9 @@ class Denoised:
 
     def summary(self) -> str:
         """What was learnt, in plain words."""
-        lines, readings = [], self.series.restored(self.series.y).T
-        predictions = self.prediction.reshape(len(self.mean), -1).T
+        lines, readings = [], self.series.y.T.copy()
+        predictions, wild = (self.series.sorted(v).reshape(len(v), -1).T for v in (self.prediction, self.outlier))
+        readings[wild] = np.nan
         for name, model, y, prediction in zip(
             self.series.labels.names, self.models, readings, predictions, strict=True
         ):
@@ -73,6 +75,8 @@ class Denoised:
                 f"Over the second half, one-step predictions miss by {miss:.3g} (root mean square); "
                 f"the readings there have sd {spread:.3g}.",
             ]
+        if wild.any():
+            lines.append(f"Lone wild readings set aside: {np.count_nonzero(wild)}.")
         return "\n".join(lines)
 
     def plot(self) -> Any:

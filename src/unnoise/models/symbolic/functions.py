@@ -39,7 +39,8 @@ class Signature(NamedTuple):
         return function(*[named[name] for name in self.positional], **keywords)
 
     def evaluate(self, function: Callable[..., Any], named: dict[str, Any]) -> np.ndarray:
-        result = self.call(function, named)
+        if (result := self.call(function, named)) is None:
+            raise ValueError(f"{getattr(function, '__name__', function)} returns None; it must return its values")
         return np.array(result if isinstance(result, np.ndarray) else flattened(result), np.float64).ravel()
 
 
@@ -103,9 +104,10 @@ class Function:
             self._lenient = lenient(function)
             self._verify(answers, len(scales))
         except Exception as error:
+            reason = str(error).partition("\n")[0]
             self._foreign = Foreign(self._evaluate, len(first), scales, angles)
             warnings.warn(
-                f"{role} cannot be compiled ({error}), so it runs in Python, with derivatives by differences: "
+                f"{role} cannot be compiled ({reason}), so it runs in Python, with derivatives by differences: "
                 "as right, but hundreds of times slower",
                 SlowFunctionWarning,
                 stacklevel=2,

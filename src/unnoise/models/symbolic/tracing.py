@@ -85,6 +85,8 @@ def _lenient(value: Any, copies: dict[int, Any]) -> Any:
         return _Module(value)
     if id(value) in copies:
         return copies[id(value)]
+    if isinstance(getattr(value, "py_func", None), types.FunctionType):  # compiled by Numba
+        return _lenient(value.py_func, copies)
     if isinstance(value, types.MethodType):
         return types.MethodType(_lenient(value.__func__, copies), value.__self__)
     if isinstance(value, partial):
@@ -102,7 +104,8 @@ def _lenient(value: Any, copies: dict[int, Any]) -> Any:
 
 
 def lenient(function: Callable[..., Any]) -> Any:
-    return _lenient(function, dict(_STAND_INS))
+    plain = isinstance(type(function).__call__, types.FunctionType) and not hasattr(function, "py_func")
+    return _lenient(function.__call__ if plain else function, dict(_STAND_INS))  # type: ignore[operator]
 
 
 def flattened(result: Any) -> list[Any]:
