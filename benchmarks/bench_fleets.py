@@ -71,7 +71,7 @@ def without_gaps(count, rows, n, m):
 
 
 def fitting(count, rows, timed):
-    """Ours fits the whole fleet on all cores. The peer fits the share of it that makes the ratio one of whole fleets."""
+    """The peer fits only `timed` of the series, on one core, so the target is scaled to match."""
     from statsmodels.tsa.statespace.structural import UnobservedComponents
 
     y = fleet(count, rows, 1, 1, 0.0)[1]

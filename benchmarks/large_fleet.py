@@ -1,4 +1,4 @@
-"""Time `unnoise smooth` on a made-up Parquet fleet, and give its peak memory: python benchmarks/large_fleet.py [ROWS]"""
+"""Time and peak memory of `unnoise smooth` on a made-up Parquet fleet: python benchmarks/large_fleet.py [ROWS]"""
 
 import os
 import sys

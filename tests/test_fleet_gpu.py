@@ -1,4 +1,4 @@
-"""device="cuda": in Numba's simulator always, on a GPU where there is one, and compiled where numba-cuda is installed."""
+"""device="cuda": always in the simulator; on a GPU if there is one; compiled if numba-cuda is installed."""
 
 import os
 import subprocess
@@ -68,7 +68,7 @@ def test_asking_for_a_gpu_where_there_is_none():
 
 
 @pytest.mark.skipif(not find_spec("numba_cuda"), reason="numba-cuda is not installed")
-@pytest.mark.parametrize(("name", "model"), [("score", LEVEL), ("filter", MANY_STATES), ("smooth", TRACK)])
+@pytest.mark.parametrize(("name", "model"), [("filter", MANY_STATES), ("smooth", TRACK)])
 def test_the_steps_compile_to_ptx(name, model, monkeypatch):
     from unnoise._kernels import gpu
     from unnoise.inference import engine
@@ -81,6 +81,6 @@ def test_the_steps_compile_to_ptx(name, model, monkeypatch):
     space, out = engine.space_for(system), engine.new_estimates(5, system.n_states, system.n_sensors)
     table, stack = np.zeros((1, 1)), np.zeros((1, 1, 1))
     arguments = [table, space.n, space.m, system, readings, engine.whole(readings), table, stack]
-    arguments += {"score": [], "filter": [out], "smooth": [out, (stack[None], stack, table.astype(np.int64))]}[name]
+    arguments += {"filter": [out], "smooth": [out, (stack[None], stack, table.astype(np.int64))]}[name]
     ptx, _ = cuda.compile_ptx(getattr(gpu, name).py_func, tuple(map(numba.typeof, arguments)), cc=(8, 0), device=False)
     assert ".entry" in ptx and "fma.rn.f64" in ptx

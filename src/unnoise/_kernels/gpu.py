@@ -3,13 +3,15 @@
 from typing import Any
 
 from llvmlite import ir
-from numba import cuda
+from numba import cuda as _cuda
 from numba.core import cgutils
 
 from . import buffers, fleet, lanes, linear
 from .buffers import ONE, TWO, Size, Space
 from .history import History
 from .lanes import DOUBLE, INT32
+
+cuda: Any = _cuda
 
 # numba-cuda adopts only those lowerings that were defined outside Numba, and a decorator hides that this one was.
 buffers._next_strip.__module__ = buffers.__name__
@@ -30,23 +32,15 @@ def _call(builder: Any, name: str, value: Any, on_cpu: Any = lanes._call) -> Any
 lanes._call = _call
 
 _forward, _backward, _size_up = (
-    cuda.jit(device=True)(kernel.py_func)  # type: ignore[attr-defined]
-    for kernel in (linear.forward, linear.backward, fleet.size_up)
+    cuda.jit(device=True)(vars(kernel)["py_func"]) for kernel in (linear.forward, linear.backward, fleet.size_up)
 )
-
-
-@cuda.jit
-def score(arenas: Any, n: Size, m: Size, system: Any, readings: Any, jobs: Any, scores: Any, nothing: Any) -> None:
-    thread = cuda.grid(1)
-    for j in range(thread, len(jobs) if thread < len(arenas) else 0, len(arenas)):
-        space = Space(arenas[thread], ONE, n, m)
-        _forward(space, ONE, system, readings, jobs[j : j + 1], 0, 0, scores[j : j + 1], nothing, None, None)
 
 
 @cuda.jit
 def filter(
     arenas: Any, n: Size, m: Size, system: Any, readings: Any, jobs: Any, scores: Any, nothing: Any, out: Any
 ) -> None:
+    """`out` may have no rows."""
     thread = cuda.grid(1)
     for j in range(thread, len(jobs) if thread < len(arenas) else 0, len(arenas)):
         space = Space(arenas[thread], ONE, n, m)

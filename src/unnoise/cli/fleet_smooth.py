@@ -68,7 +68,7 @@ def _smooth_column(readings: "Readings", model: Any, robust: bool) -> tuple[dict
     from unnoise.inference.fleet.results import quietly
     from unnoise.inference.selection import smooth_automatically
 
-    rows = {"by": readings.groups, "times": readings.times, "error_sd": readings.error_sd}
+    rows: dict[str, Any] = {"by": readings.groups, "times": readings.times, "error_sd": readings.error_sd}
     with quietly():
         fits = verbs.fit(model, readings.y, shared=False, **rows) if model.free else None
         call = Call.of("smooth", model if fits is None else fits.model, readings.y, **rows)
@@ -103,13 +103,14 @@ def _smooth_all(readings: "Readings", models: list[Any], robust: bool, keep_mode
 
     from unnoise.results import Z95
 
-    assert readings.groups is not None and readings.by is not None
+    by = readings.by
+    assert readings.groups is not None and by is not None
     readings = readings.take(np.argsort(readings.groups, kind="stable"))
     groups, names = np.asarray(readings.groups), readings.group_names
-    table = {readings.by: np.array(names, object)[groups]} | readings.time_column()
+    table = {by: np.array(names, object)[groups]} | readings.time_column()
     if readings.times is None:
         table[readings.time_name] = np.arange(len(groups)) - np.searchsorted(groups, groups)
-    failures, saved, figures, outliers = dict[int, str](), {}, [], 0
+    failures, saved, figures, outliers = dict[int, str](), dict[str, Any](), list[Any](), 0
     for k, (name, model) in enumerate(zip(readings.names, models, strict=True)):
         column = readings.select([k])
         found, failed, model_of, estimate_of = _smooth_column(column, model, robust)
@@ -127,5 +128,5 @@ def _smooth_all(readings: "Readings", models: list[Any], robust: bool, keep_mode
     )
     method = f"With so many series, all take one kind of model ({kinds}), and each learns its own free values."
     failed_by_name = {names[group]: why for group, why in failures.items()}
-    summary = [method, *[f"{outliers} outlier(s) set aside."] * robust, *failures_in_words(readings.by, failed_by_name)]
+    summary = [method, *[f"{outliers} outlier(s) set aside."] * robust, *failures_in_words(by, failed_by_name)]
     return Outcome(table, summary, {"method": method, "outliers": outliers, "failed": failed_by_name}, figures, saved)

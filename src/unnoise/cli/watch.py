@@ -11,6 +11,7 @@ from typing import Annotated, Any, BinaryIO
 
 import typer
 
+from unnoise.cli import console
 from unnoise.cli.console import announce_compiling, say
 from unnoise.cli.frame import check_outputs, deliver
 from unnoise.cli.learning import Learning
@@ -76,6 +77,8 @@ def watch(
     models = learning.model and load_model(learning.model)
     watcher, place = Watcher(Settings(source.request(), models, learn, lag, learning.robust)), Place()
     announce_compiling()
+    if outputs.plot or outputs.report:
+        console.GRACE = 30.0  # Ctrl-C is how a watch ends, and the plots are drawn after it
 
     def content() -> dict[str, Any]:
         return watcher.content() | {"input": place.content()}

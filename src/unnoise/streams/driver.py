@@ -75,7 +75,7 @@ def driver_for(setup: Setup, first: Row) -> Driver:
     if family in ("nonlinear", "dual") and model.family == "linear" and not model.free:
         family = "linear"
     module, name = _DRIVERS[family]
-    return getattr(import_module(f"unnoise.streams.{module}"), name)(setup, first)  # type: ignore[no-any-return]
+    return getattr(import_module(f"unnoise.streams.{module}"), name)(setup, first)
 
 
 def rows_of(estimate: Estimate, kept: list[int]) -> Estimate:
@@ -85,4 +85,5 @@ def rows_of(estimate: Estimate, kept: list[int]) -> Estimate:
     parts = {field.name: getattr(estimate, field.name) for field in fields(estimate)}
     parts = {name: value[kept] if isinstance(value, np.ndarray) else value for name, value in parts.items()}
     series = prepare(estimate.series.labels.shaped(estimate.series.y)[kept], estimate.times[kept])
-    return type(estimate)(**parts | {"series": series})
+    parts["series"] = series
+    return type(estimate)(**parts)

@@ -40,10 +40,10 @@ _SETTINGS = {
 }
 
 
-def _class_named(name: str) -> type:
+def _class_named(name: str) -> Any:
     if name not in _CLASSES:
         raise ValueError(f"{name!r} is not a kind of model or method that this version knows")
-    return getattr(import_module(f"unnoise.{_CLASSES[name]}"), name)  # type: ignore[no-any-return]
+    return getattr(import_module(f"unnoise.{_CLASSES[name]}"), name)
 
 
 def encode(value: Any) -> Any:

@@ -28,7 +28,7 @@ UNUSED, NO_TIMES = read_only(None), read_only(None, 1)
 
 def _compiled(kernel: Any, *example: Any) -> Callable[..., Any]:
     """A kernel's entry point for arguments like these. It skips the dispatcher, and so checks no types."""
-    return kernel.compile(tuple(map(numba.typeof, example)))  # type: ignore[no-any-return]
+    return kernel.compile(tuple(map(numba.typeof, example)))
 
 
 class RowSystems(Driver):
@@ -77,7 +77,7 @@ class LinearDriver(RowSystems):
         self._timing = (self.memory, n, m, self.system.blocks, self.system.rates)
         fields = {"loglik": (online.LOGLIK, 1, ()), "mean": (at.mean, n, (n,)), "cov": (at.cov, n * n, (n, n))}
         self.forms = [
-            Form(fields | {name: (getattr(at, name), m, shape) for name in ("signal", "signal_sd")}, self.state_names)  # type: ignore[operator]
+            Form(fields | {name: (getattr(at, name), m, shape) for name in ("signal", "signal_sd")}, self.state_names)
             for shape in ((m,), ())
         ]
         # The prior is factored as if it were a process noise.

@@ -114,7 +114,7 @@ class DualDriver(NonlinearDriver):
                 "give OnlineFilter(model, sample=some readings), or the guesses as Free(start)"
             )
         self._learner = learner = Learner(self.model, method, self._n_inputs)
-        self.state = [*learner.start(pretrained(given, sample, learner.first_constants(sample))), np.zeros(1)]
+        self.state = [*learner.start(pretrained(given, learner, sample)), np.zeros(1)]
         self._carried, self._reporter = running.State(*self.state[:2]), Reporter(self.model.state_names, learner.names)
 
     def _filter(self) -> tuple[np.ndarray, dict[str, np.ndarray]]:

@@ -127,7 +127,7 @@ def unpack_row(packed: dict[str, Any]) -> Row:
     number, skipped = checked_count(saved.number, "number", 0), checked_count(saved.skipped, "skipped", 0)
     if not 0 <= saved.gap < math.inf or skipped > MAX_SKIPPED:
         raise ValueError(f"a row has the gap {saved.gap}, and {skipped} steps skipped")
-    error_var = None if bars is None else np.broadcast_to(saved.error_var, row.y.shape).astype(np.float64)
+    error_var = None if saved.error_var is None else np.broadcast_to(saved.error_var, row.y.shape).astype(np.float64)
     timing = (number, float(saved.gap), checked_step(saved.step), skipped, bool(saved.monthly))
     return Row(row.y, row.flat, unpack_stamp(saved.stamp), error_var, row.inputs, *timing)
 

@@ -1,6 +1,7 @@
 """Following one column of a stream, with a saved model or with one learnt from its first readings."""
 
 import math
+import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -86,16 +87,15 @@ class Tracker:
         if np.nanmin(y) == np.nanmax(y) and bars is None:
             return
         try:
-            model = self._fitted(y, times, bars)
-        except ValueError:
-            if self.seen >= self.learn:
-                raise
-            return
-        live = self._filter(model)
-        for row in rows:
-            live.update(*row)
-        self.live, self.learnt_from = live, self.seen
-        self.early = None if self.seen >= self.learn else self.early
+            live = self._filter(self._fitted(y, times, bars))
+            for row in rows:
+                live.update(*row)
+            self.live = live
+        except ValueError as error:
+            if self.live is None and self.seen == self.learn:
+                warnings.warn(f"no model could be learnt yet, so the estimates are the readings: {error}", stacklevel=2)
+        if self.live is not None:
+            self.early, self.learnt_from = None if self.seen >= self.learn else self.early, self.seen
 
     def _fitted(self, y: np.ndarray, times: Any, bars: Any) -> Any:
         model = self.model
@@ -110,14 +110,14 @@ class Tracker:
         return found if _has_noise(found, bars) else verbs.fit(model, y, times=times, error_sd=bars).model
 
     def content(self) -> dict[str, Any]:
-        early = self.early and [[encode(value), pack_stamp(time), encode(bar)] for value, time, bar in self.early]
+        rows = [[encode(value), pack_stamp(time), encode(bar)] for value, time, bar in self.early or ()]
         counts = {
             "seen": self.seen,
             "learnt_from": self.learnt_from,
             "last": encode(self.last),
             "alarmed": bool(self.alarmed),
         }
-        return counts | {"early": early, "filter": self.live and self.live.content()}
+        return counts | {"early": None if self.early is None else rows, "filter": self.live and self.live.content()}
 
     def restore(self, content: dict[str, Any]) -> None:
         self.seen, self.learnt_from = (checked_count(content[name], name, 0) for name in ("seen", "learnt_from"))

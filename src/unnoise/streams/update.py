@@ -65,7 +65,7 @@ class Update:
 
     @property
     def cov(self) -> np.ndarray:
-        return self._field("cov")  # type: ignore[no-any-return]
+        return self._field("cov")
 
     @property
     def sd(self) -> np.ndarray:

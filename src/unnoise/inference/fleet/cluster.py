@@ -39,7 +39,7 @@ class _Table:
         if not hasattr(frame, "shuffle") or not hasattr(frame, "columns") or not named["by"]:
             raise ValueError("give Dask readings as a long DataFrame, with by= naming the column of the series")
         for name, columns in named.items():
-            if (not columns and np.ndim(arguments.get(name))) or not set(columns) <= set(frame.columns):
+            if (not columns and np.ndim(arguments.get(name, 0))) or not set(columns) <= set(frame.columns):
                 raise ValueError(f"{name} must name columns of the Dask DataFrame, which has {list(frame.columns)}")
         self.keys, self.times = named["by"], named["times"]
         self.sensors = [name for name in frame.columns if not any(name in columns for columns in named.values())]

@@ -88,7 +88,9 @@ class Gpu(Processor):
     def _there(self, value: Any) -> Any:
         if isinstance(value, tuple):
             return type(value)(*map(self._there, value))
-        return self.cuda.to_device(np.require(value, requirements="CW")) if isinstance(value, np.ndarray) else value
+        return (
+            self.cuda.to_device(np.require(value, requirements=["C", "W"])) if isinstance(value, np.ndarray) else value
+        )
 
     def size_up(self, packed: Packed, centre: bool) -> tuple[Readings, np.ndarray]:
         readings, count = self._there(packed.readings), len(packed.members)
@@ -124,16 +126,15 @@ class Gpu(Processor):
         room = len(space.arena) if isinstance(space.n, int) or isinstance(space.m, int) else 1
         each = room + steps * (n + 1) ** 2 * (verb == "smooth")
         threads = min(len(jobs), _MOST_THREADS, max(_SCRATCH // each, 1))
-        scores, hosted = new((len(jobs), 3)), out is not None and isinstance(out.mean, np.ndarray)
-        arguments = [new((threads, room)), space.n, space.m, *map(self._there, (system, readings, jobs)), scores]
-        arguments.append(new((0, 0, 2)))
-        if out is not None:
-            arguments.append(there := self.new_estimates(len(out.mean), n, system.n_sensors) if hosted else out)
+        scores, hosted = new((len(jobs), 3)), out is None or isinstance(out.mean, np.ndarray)
+        there: Any = self.new_estimates(0 if out is None else len(out.mean), n, system.n_sensors) if hosted else out
+        arguments = [new((threads, room)), space.n, space.m, *map(self._there, (system, readings, jobs))]
+        arguments += [scores, new((0, 0, 2)), there]
         if verb == "smooth":
-            arguments.append(
-                (new((threads, steps, n + 1, n)), new((threads, steps, n)), new((threads, steps), np.int64))
-            )
-        getattr(self.kernels, "score" if verb == "loglik" else verb)[-(-threads // _BLOCK), _BLOCK](*arguments)
+            kept = new((threads, steps, n + 1, n)), new((threads, steps, n)), new((threads, steps), np.int64)
+            self.kernels.smooth[-(-threads // _BLOCK), _BLOCK](*arguments, kept)
+        else:
+            self.kernels.filter[-(-threads // _BLOCK), _BLOCK](*arguments)
         for source, target in zip(there, out, strict=True) if out is not None and hosted else ():
             source.copy_to_host(target)
         return as_if_diffuse(scores.copy_to_host(), system, jobs[:, 0])

@@ -9,7 +9,7 @@ import numpy as np
 from unnoise.inference.fleet.members import Members
 from unnoise.inference.fleet.results import FleetResult
 from unnoise.models.base import LinearModel, Model
-from unnoise.series import Labels
+from unnoise.series import Labels, Series
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -43,10 +43,15 @@ class FleetModel(Model):
     def free(self) -> tuple[str, ...]:
         return ()
 
-    def _refuse(self, *arguments: Any) -> NoReturn:
+    def require_known(self) -> NoReturn:
+        """Only the path of a single series asks this."""
         raise ValueError("this fit has a model for each series of a fleet; give the fleet, or pick one with fit[name]")
 
-    require_known = unknowns = with_values = _refuse
+    def unknowns(self, series: Series) -> NoReturn:
+        self.require_known()
+
+    def with_values(self, values: np.ndarray) -> NoReturn:
+        self.require_known()
 
     def __repr__(self) -> str:
         return f"FleetModel({len(self.positions)} fits of {self.template!r})"

@@ -125,7 +125,7 @@ def fit_each(call: Call) -> FleetFit:
 
     def fit_at(i: int) -> Fit:
         if i in singles:
-            return singles[i]  # type: ignore[no-any-return]
+            return singles[i]
         coordinates, optimum, _ = found[task_of[i]]
         return as_fit(
             model, coordinates, optimum, lambda fitted: residuals_of(fitted, [series_at(members, i)]), place[i]

@@ -177,7 +177,11 @@ def _number_series(columns: list[Any]) -> tuple[np.ndarray, list[Any]]:
         if array.ndim != 1:
             raise ValueError(f"by has shape {array.shape}; give a column name, or one key for each row")
         test = getattr(column, "isna", None) or getattr(column, "is_null", None)
-        blank = np.asarray(test()) if test else (array != array) | (array.dtype == object and np.equal(array, None))
+        blank = (
+            np.asarray(test())
+            if test
+            else (array != array) | (array.dtype == object and np.equal(array, np.array(None)))
+        )
         if blank.any():
             raise ValueError(f"by is missing at row {np.flatnonzero(blank)[0]}; every row needs the name of its series")
     heads = np.flatnonzero(np.concatenate([[True], np.any([a[1:] != a[:-1] for a in arrays], axis=0)]))

@@ -98,14 +98,14 @@ def pack(members: Members, threads: int | None) -> Packed | None:
         return None
     order, starts = members.grouped, members.starts
     if order is not None:
-        y, stamps, error_var = (None if a is None else a[order] for a in (y, stamps, error_var))
+        y, stamps, error_var = y[order], *(None if a is None else a[order] for a in (stamps, error_var))
     alike = bool(np.ptp(members.lengths) == 0)
     if alike and stamps is not None:
         alike = bool(np.all(stamps.reshape(len(members), -1) == stamps[: starts[1]]))
     if "inputs" in members.shared and not alike:
         return None
     if stamps is not None and (by_time := _time_order(stamps, members)) is not None:
-        y, stamps, error_var = (None if a is None else a[by_time] for a in (y, stamps, error_var))
+        y, stamps, error_var = y[by_time], stamps[by_time], None if error_var is None else error_var[by_time]
         order = by_time if order is None else order[by_time]
     readings = Readings(read_only(y), read_only(None, 1), 1.0, read_only(error_var), read_only(None), read_only(None))
     if stamps is not None and not alike:
@@ -156,11 +156,6 @@ def _end_to_end(members: Members, name: str, convert: Any) -> tuple[np.ndarray, 
     return np.concatenate(parts), odd
 
 
-def _mark(members: Members, bad_rows: np.ndarray, odd: np.ndarray) -> None:
-    if bad_rows.any():
-        odd[members.owners[bad_rows]] = True
-
-
 def _stamps(members: Members, odd: np.ndarray) -> np.ndarray | None:
     if "times" not in members.own | members.shared:
         return None
@@ -179,7 +174,8 @@ def _error_variances(members: Members, y: np.ndarray, odd: np.ndarray) -> np.nda
         odd |= unusable
     sd = np.where(np.isnan(y), 0.0, np.broadcast_to(sd, y.shape))
     usable = (sd >= 0) & (sd <= LARGEST)
-    _mark(members, ~usable.all(axis=1), odd)
+    if not usable.all():
+        odd[members.owners[np.nonzero(~usable)[0]]] = True
     return np.where(usable, sd, 0.0) ** 2
 
 

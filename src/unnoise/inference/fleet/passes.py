@@ -88,7 +88,9 @@ class Processor:
             steps, row, careful = int(jobs[own][::width, 2].sum()), jobs[own.start, 3], n // 2
             if width == 1:
                 history = engine.new_history(Estimates(*(array[row : row + steps] for array in out)))
-            elif (history := getattr(scratch, "history", None)) is None or len(history.origins) < steps:
+            elif hasattr(scratch, "history") and len(scratch.history.origins) >= steps:
+                history = scratch.history
+            else:
                 history = scratch.history = engine.new_history(out, steps, width)
             while True:
                 scores[own] = engine._forward(space, system, readings, jobs[own], careful=careful, history=history)
