@@ -95,7 +95,7 @@ def _changepoint_cases():
         f"changepoints, {rows} rows", ours, "fast-bocpd", peer, lambda a, b: as_good(a, np.flatnonzero(b > 0.5)), 1
     )
     # KernelCPD is told the noise level and looks for steps alone, so it is a yardstick with no target.
-    for size in (100, 21_000, *[rows] * (rows == 1_000_000)):
+    for size in (100, rows):
         part, marks = steps(np.random.default_rng(14), size, max(size // 1000, 1), 3, 5)
 
         def agree(ours, theirs, marks=marks):

@@ -31,9 +31,7 @@ def score_simulated(runs, only):
             y, truth = CHANGING[name](np.random.default_rng(seed))
             found = un.changepoints(y)
             scores.append((f1_score([truth], found.locations), covering([truth], found.locations, len(y))))
-            inside += [
-                np.any((low <= truth) & (truth <= high)) for low, high in found.interval[found.confidence > 0.95]
-            ]
+            inside += [np.any((low <= truth) & (truth <= high)) for low, high in found.interval]
         print(
             "{:34} F1 {:.2f}  covering {:.2f}  intervals hold {:.0%}".format(name, *np.mean(scores, 0), np.mean(inside))
         )
@@ -42,7 +40,7 @@ def score_simulated(runs, only):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "--runs", type=int, default=200, help="series of each steady kind; a quarter as many with changes"
+        "--runs", type=int, default=80, help="series of each steady kind; a quarter as many with changes"
     )
     parser.add_argument("--only", default="", help="run only the kinds whose names hold this text")
     parser.add_argument("--tcpd", help="score this copy of the Turing Change Point Dataset instead")

@@ -24,10 +24,8 @@ _DECISIVE = 200.0  # a lead in log-likelihood that no better memory would undo
 _WORTHWHILE = 0.3  # the least gain in log-likelihood for a rung
 # White noise on top of a slow autoregression can pass for any run of small steps, so it must gain this much, and
 # this much more for each row.
-_WHITE_PRICE = 4.0, 0.004
-# A memory fitted together with changes comes out too short, which flatters them. So they must gain this much, and
-# this much more times the memory.
-_CAUTION = 0.5, 3.0
+_WHITE_PRICE = 5.5, 0.004
+_CAUTION = 3.0  # times the memory: fitted together with changes it comes out too short, which flatters them
 _LADDERS = {
     MEMORY: np.tanh(np.r_[-2.2:-0.7:0.3, -0.6:1.3:0.15, 1.4:2.1:0.2, 2.3, 2.7, 3.2, 3.8, 4.6, 6.0]).round(6),
     JUMP: 1.5 * 1.7 ** np.arange(0, 16),
@@ -172,7 +170,7 @@ class _Search:
         none = unchanged.loglik.sum() - expected - self.evidence.loglik.sum()
         some = np.log(max(-np.expm1(min(none, 0.0)), 1e-9) / -np.expm1(-expected))
         memory = max(0.0, *map(neighbour_correlation, self.assumed(self.rungs).columns))
-        return float(self.score + some - steady.score - _CAUTION[0] - _CAUTION[1] * memory)
+        return float(self.score + some - steady.score - _CAUTION * memory)
 
 
 def learn(track: Track, layered: bool = True) -> Learnt:
@@ -217,4 +215,9 @@ def learn(track: Track, layered: bool = True) -> Learnt:
     odds, winner = best.odds_against(steady), max(best, steady, key=lambda search: search.score)
     belief = 1 / (1 + np.exp(-np.clip(odds, -50, 50)))
     probability = best.evidence.probability * min(belief / np.clip(best.changes, 1e-9, 1.0), 1.0)
-    return Learnt(winner.assumed(winner.rungs)._replace(rate=best.rate), winner.score, probability, partial(whole.chance_of_any, probability))
+    return Learnt(
+        winner.assumed(winner.rungs)._replace(rate=best.rate),
+        winner.score,
+        probability,
+        partial(whole.chance_of_any, probability),
+    )

@@ -15,12 +15,12 @@ from unnoise._kernels.particles import MEAN, factor_field, signal_field
 from unnoise._kernels.segments import FREEDOM, MEMORY, SHARE, SQUARES, WHITE
 
 SHORTEST = 3  # rows; an excursion no longer than this counts as outliers
-_HYPOTHESES, _MORE_HYPOTHESES = 20, 64
-_FEW_READINGS = 50_000
+_HYPOTHESES = 13, 20, 64  # while learning, and in the final pass over a long track or a short one
+_FEW_READINGS = 20_000
 _OPENING = 24  # rows from which the first noise variance is guessed
 _FIRST_FREEDOM = 4.0
 _FIRST_SLOPES = np.array([0.0, 0.0, 1.0, 5.0, 25.0, 125.0, 625.0, 3125.0])  # sd of the rise over the whole series
-_FIRST_SHARES = np.array([0.0, 0.5, 0.1, 0.1, 0.1, 0.1, 0.05, 0.05])
+_FIRST_SHARES = np.array([0.0, 0.7, 0.04, 0.06, 0.06, 0.06, 0.04, 0.04])
 
 
 class Track(NamedTuple):
@@ -69,7 +69,7 @@ class Weigher:
         self.exposure[0] = 0.0
         self.span = float(self.gaps.sum())
         self.space = new_space(3, 1, WIDTH)
-        slots = _MORE_HYPOTHESES if final and rows * m <= _FEW_READINGS else _HYPOTHESES
+        slots = _HYPOTHESES[final * (1 + (rows * m <= _FEW_READINGS))]
         self.record, self.unchanging = _new_record(rows, slots, not final), _new_record(rows, 1, False)
         self.prior = np.zeros((signal_field(3), m, WIDTH))
         slopes = (_FIRST_SLOPES / (track.time[-1] - track.time[0] + 1)) ** 2
