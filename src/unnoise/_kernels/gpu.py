@@ -1,10 +1,12 @@
 """The linear passes on a GPU. Each thread has one lane, and runs whole jobs with the source that the CPU runs."""
 
+import operator
 from typing import Any
 
 from llvmlite import ir
 from numba import cuda as _cuda
 from numba.core import cgutils
+from numba.extending import lower_builtin
 
 from . import buffers, fleet, lanes, linear
 from .buffers import ONE, TWO, Size, Space
@@ -30,6 +32,13 @@ def _call(builder: Any, name: str, value: Any, on_cpu: Any = lanes._call) -> Any
 
 
 lanes._call = _call
+
+
+@lower_builtin(operator.neg, lanes.Strip)
+def _negate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    """NVVM lacks the instruction `fneg` too."""
+    return builder.fsub(lanes.splat(builder, DOUBLE(-0.0), signature.args[0].width), args[0])
+
 
 _forward, _backward, _size_up = (
     cuda.jit(device=True)(vars(kernel)["py_func"]) for kernel in (linear.forward, linear.backward, fleet.size_up)

@@ -7,7 +7,6 @@ import numba
 import numpy as np
 
 from unnoise._kernels import online
-from unnoise._kernels.buffers import new_space
 from unnoise.inference import engine
 from unnoise.models import start
 from unnoise.models.base import LinearModel
@@ -66,7 +65,7 @@ class LinearDriver(RowSystems):
     def __init__(self, setup: Setup, first: Row) -> None:
         super().__init__(setup, first)
         n, m = self.system.n_states, self.system.n_sensors
-        space, self.at = new_space(n, m, fixed=engine.space_for(self.system).n != n), online.places(n, m)
+        space, self.at = engine.space_for(self.system), online.places(n, m)
         at, self.memory = self.at, np.zeros(self.at.arena + len(space.arena))
         self.sizes, self.state = (space.n, space.m), [self.memory[: at.y]]
         self.reading, self.report = self.memory[at.y : at.error_var], self.memory[: at.d].data
