@@ -23,7 +23,7 @@ def driven(weights, order, hidden, rows, process_sd=1.0):
 
 NETWORK = [0.0, -1.4, 1.4, -0.5, -0.4, 0.2, 0.0, 1.0, -1.0, 0.5, 1.2, 0.4, 1.4, 1.4, -0.8, 1.5]
 SIGNALS = {  # each with the share of its variance that is added as noise
-    "Henon map": (henon(1000), 0.04),
+    "Henon map": (henon(300), 0.04),
     "tanh network": (driven(NETWORK, 3, 3, 10_000, 0.05**0.5), 0.43),
     "AR(2)": (driven([0, 1.5, -0.8], 2, 0, 2000), 0.36),
     "random walk": (driven([0, 1], 1, 0, 2000), 0.04),
@@ -44,4 +44,4 @@ for name, (x, share) in list(SIGNALS.items())[: None if sys.argv[1:] else 1]:
     error, inside = np.mean((found.mean - x) ** 2) / x.var(), np.mean((found.lower < x) & (x < found.upper))
     print(f"{name}, {len(x)} rows: noise {share}, error {error:.4f}, coverage {inside:.0%}, {found.model.title}")
     if name == "Henon map":
-        found.plot().savefig("denoise.png", dpi=70)
+        found.plot().savefig("denoise.png", dpi=60)

@@ -183,7 +183,7 @@ def forward(
     )
     weights = new_learner(Space(space.arena, space.lanes, p, 1))
     variances = new_learner(Space(space.arena, space.lanes, width - p, 1))
-    T, growth, most = matrix(space, at.count, width, ONE, ONE), matrix(space, ONE, n, ONE, ONE), 3 * n + m + 2
+    T, growth, most = matrix(space, at.end, width, ONE, ONE), matrix(space, ONE, n, ONE, ONE), 3 * n + m + 2
     tangents = Tangents(T, vector(space, most, ONE), vector(space, most, ONE))
     centre, nothing, P = vector(space, n, ONE), vector(space, n, ONE), spread.cov
     V, W = matrix(space, p, n, ONE, ONE), matrix(space, p, n, ONE, ONE)
@@ -218,7 +218,7 @@ def forward(
                 predict_tangents(
                     tangents, at, moving.rows, transition.out, P, spread.root, spread.f, belief.row, second
                 )
-                at = Layout(at.shift, at.pull, at.half, at.spare, at.cov, at.count)
+                at = Layout(at.shift, at.pull, at.half, at.spare, at.cov, at.end)
                 load_step(dynamics, centre, transition, args[n] != last_gap)
                 time_update(belief, dynamics, False)
                 last_gap = args[n]

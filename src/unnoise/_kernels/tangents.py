@@ -34,7 +34,7 @@ class Layout(NamedTuple):
     half: int  # n * n: of A P
     cov: int  # the upper triangle of P
     spare: int  # as many again; the two change places at each step
-    count: int
+    end: int
 
 
 class Tangents(NamedTuple):

@@ -67,13 +67,13 @@ def _slots(series: Series) -> np.ndarray:
     off = np.abs(ratios - steps) > _JITTER
     if off.mean() > 0.05:
         raise ValueError(
-            f"times are not evenly spaced: the gap before row {series.given_row(off.argmax() + 1)} is "
+            f"times are not evenly spaced: the gap before row {series.given_row(int(off.argmax()) + 1)} is "
             f"{ratios[off.argmax()]:.3g} times the usual one. denoise learns from one step to the next; "
             "for readings at any times use smooth"
         )
     if steps.sum() > 10 * len(steps) + _MOST_BLANK:
         raise ValueError(
-            f"the gap before row {series.given_row(steps.argmax() + 1)} spans {steps.max():.3g} usual steps, "
+            f"the gap before row {series.given_row(int(steps.argmax()) + 1)} spans {steps.max():.3g} usual steps, "
             "too many to bridge; denoise the parts on either side of it apart"
         )
     return np.append(0, np.cumsum(steps)).astype(np.int64)

@@ -5,11 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from unnoise.denoising.contest import WINDOW, Candidate, Units
-from unnoise.denoising.fitting import Fitted, constants_of
+from unnoise.denoising.fitting import Fitted, Fitter, constants_of
 from unnoise.inference.nonlinear.running import Diverged, as_rows
 from unnoise.models.autoregression import NeuralAutoregression
 
 _NEGLIGIBLE = 3.0  # a candidate whose penalised cost is so far above the best's is left out
+_ALLOWED = 1.0  # loss of log-likelihood
 _DIRECTIONS = 8
 _NUDGE = 1e-3  # in standard errors
 
@@ -28,6 +29,19 @@ def constant(y: np.ndarray, rows: int) -> Smoothed:
     return Smoothed(np.full(rows, centre), np.full(rows, sd**2 / len(seen) if len(seen) > 1 else np.inf), model)
 
 
+def _loosened(fitter: Fitter, point: np.ndarray, z: np.ndarray) -> np.ndarray:
+    """The point with as much process noise as the readings allow.
+
+    The likeliest amount is often none, which would claim that the learnt rule is exact.
+    """
+    limit, step = fitter.cost(point, z) + _ALLOWED, 32.0
+    while (step := step / 2) > 0.2:
+        trial = point + step * np.eye(len(point))[-2]
+        if fitter.cost(trial, z) < limit:
+            point = trial
+    return point
+
+
 def _smoothed(candidate: Candidate, fitted: Fitted, y: np.ndarray, rng: np.random.Generator) -> Smoothed | None:
     """None if the smoother diverges or does not follow the readings; NaN in a gap where it runs wild.
 
@@ -37,10 +51,14 @@ def _smoothed(candidate: Candidate, fitted: Fitted, y: np.ndarray, rng: np.rando
     rows, (*weights, q, r), count = as_rows(z[:, None], 1.0), constants_of(fitted.point), len(fitted.point)
     turn = np.eye(count) if count <= _DIRECTIONS else rng.choice([-1, 1], (count, _DIRECTIONS)) / _DIRECTIONS**0.5
     try:
-        points = [fitted.point, *(fitted.point + _NUDGE * (np.linalg.cholesky(fitted.cov) @ turn).T)]
+        points = [
+            fitted.point,
+            _loosened(candidate.fitter, fitted.point, z),
+            *(fitted.point + _NUDGE * (np.linalg.cholesky(fitted.cov) @ turn).T),
+        ]
         tracks = (runner.smooth(runner.start(constants_of(point)), rows) for point in points)
-        track = next(tracks)
-        mean, variance = track.signal[:, 0], track.signal_sd[:, 0] ** 2
+        mean, loose = next(tracks).signal[:, 0], next(tracks)
+        variance = loose.signal_sd[:, 0] ** 2
         doubt = sum(((other.signal[:, 0] - mean) / _NUDGE) ** 2 for other in tracks)
     except (Diverged, np.linalg.LinAlgError):
         return None

@@ -25,7 +25,8 @@ def plot_denoised(found: Any) -> Any:
         views.append((0, slice(-_CLOSE_UP, None)))
     for panel, (k, rows) in zip(axes, views, strict=True):
         draw_readings(panel, t[rows], series.y[rows, k])
-        draw_band(panel, t[rows], *(values[rows, k] for values in bands), label="clean signal")
+        mean, lower, upper = (values[rows, k] for values in bands)
+        draw_band(panel, t[rows], mean, lower, upper, "clean signal")
         panel.set_ylabel(plain(names[k]))
     axes[0].legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=3, frameon=False)
     return figure

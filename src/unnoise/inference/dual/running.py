@@ -1,7 +1,7 @@
 """Running the dual kernel, from a state that can be kept and resumed."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -44,7 +44,7 @@ class Course(NamedTuple):
     sd: np.ndarray
 
 
-def _prior_sd(model: Nonlinear, given: object) -> np.ndarray:
+def _prior_sd(model: Nonlinear, given: Any) -> np.ndarray:
     """One for each entry of params and noise_ar."""
     settings = model.settings
     sd = 0.3 * settings.sizes
@@ -99,11 +99,11 @@ class Learner:
         self._transition, self._moving = self._differentiated(stage.transition, second, starts[-1])
         taken = starts[-1] + len(self._moving.outputs)
         self._observation, self._sensing = self._differentiated(stage.observation, second or m > 1, taken)
-        self._layout = Layout(*starts[:-1], taken + len(self._sensing.outputs))
+        self._layout = Layout._make([*starts[:-1], taken + len(self._sensing.outputs)])
         self._noise = sensor_noise(stage, self._observation.out, stage.observation.correlated)
         self._signal = program(stage, stage.signal)
         self._rule = Rule(0.0, 0.0, 1, True) if stage.continuous else None
-        self._space = new_space(n, m, fixed=False, extra=(self._layout.count + 2 * n + 4 * width + 300) * width)
+        self._space = new_space(n, m, fixed=False, extra=(self._layout.end + 2 * n + 4 * width + 300) * width)
 
     def _require_learnable(self) -> None:
         model, stage = self.model, self.stage

@@ -137,7 +137,7 @@ class Runner:
     def __init__(self, model: Nonlinear, method: Any = None, n_inputs: int = 0, long: bool = False) -> None:
         self.model, self.stage = model, model.equations(n_inputs).stage()
         stage, self._long = self.stage, long
-        rule = Rule(*(method or Extended()).rule(stage.n), stage.continuous)
+        rule = Rule._make([*(method or Extended()).rule(stage.n), stage.continuous])
         self._rule, unscented = None if rule == (0, 0, 1, False) else rule, rule.spread > 0
         self._transition, self._observation = (
             program(stage, e, unscented) for e in (stage.transition, stage.observation)

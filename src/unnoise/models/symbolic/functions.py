@@ -54,7 +54,7 @@ def signature_of(function: Any, role: str, state_first: bool = True) -> Signatur
         return Signature(("x",), (), {})
     if state_first and not given:
         raise ValueError(f"{role} takes no arguments; its first must be the state")
-    positional, keywords, defaults = ["x"] * state_first, [], {}
+    positional, keywords, defaults = ["x"] * state_first, list[str](), {}
     for parameter in given[state_first:]:
         if parameter.name in OPTIONAL or (parameter.name == "x" and not state_first):
             (positional if parameter.kind == parameter.POSITIONAL_ONLY else keywords).append(parameter.name)

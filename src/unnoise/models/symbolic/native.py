@@ -73,7 +73,7 @@ class _Writer:
         if op == "arctan2":
             return self.arctan2(*args)
         if op == "call":
-            return self.callback(*detail, args)
+            return self.callback(detail[0], detail[1], args)
         name = _LIBRARY.get(op, op.replace("arc", "a"))
         self.declared[f"declare double @{name}({', '.join(['double'] * len(args))}) nounwind readnone"] = None
         return self.emit(f"call double @{name}({', '.join(f'double {arg}' for arg in args)})")
