@@ -181,6 +181,14 @@ def test_the_flags_settle_what_is_ambiguous(read):
     assert read("t,温度\n1,2\n2,3\n".encode("shift_jis"), encoding="shift_jis").name == "温度"
 
 
+@pytest.mark.parametrize(("above", "rows"), [(100, 50), (700, 2000)])
+def test_a_long_preamble(read, above, rows):
+    text = (
+        "".join(f"setting {k}: on\n" for k in range(above)) + "t,v\n" + "".join(f"{k},{k % 7}\n" for k in range(rows))
+    )
+    assert_array_equal(read(text, value=["v"]).y, np.arange(rows) % 7)
+
+
 def test_a_decimal_comma_first_met_far_down(read):
     text = "t;v\n" + "".join(f"{k};0\n" for k in range(900)) + "900;1,125\n901;0,5\n"
     assert read(text).y[-2:].tolist() == [1.125, 0.5]

@@ -5,7 +5,6 @@ import sys
 import warnings
 from collections.abc import Sequence
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Annotated
 
 import typer
@@ -39,8 +38,7 @@ def _application(arguments: Sequence[str]) -> typer.Typer:
     )
     application.callback()(_about)
     for name in [name for name in COMMANDS if name in arguments[:1]] or COMMANDS:
-        if find_spec(f"unnoise.cli.{name}"):
-            application.command(name)(expanded(getattr(import_module(f"unnoise.cli.{name}"), name)))
+        application.command(name)(expanded(getattr(import_module(f"unnoise.cli.{name}"), name)))
     return application
 
 

@@ -76,7 +76,7 @@ class Layout:
 
 def _separator(lines: list[str]) -> str:
     """Of the separators that most lines have, one that a header has too, and that lays bare the most data."""
-    later = lines[len(lines) // 4 :]
+    later = lines[len(lines) // 4 :][-80:]
     later = later[:: len(later) // 24 + 1]
     counts, shares, headed = {}, {}, {}
     for separator in ("\t", ";", "|", ",", SPACES):
@@ -183,8 +183,7 @@ def find_layout(lines: Sequence[str], separator: str | None = None) -> Layout:
         return find_layout([""] * (places[0] + 1) + list(lines[places[0] + 1 :]), declared[1])
     separator = separator or _separator([lines[i] for i in places])
     rows = [split(lines[i], separator) for i in places]
-    later = rows[len(rows) // 4 :]
-    later = later[:: len(later) // 60 + 1]
+    later = rows[len(rows) // 4 :][-80:]
     later = [row for row in later if any(map(_is_datum, row))] or later
     width = Counter(map(len, reversed(later))).most_common(1)[0][0]
     if (widest := max(map(len, rows))) > MAX_COLUMNS:
