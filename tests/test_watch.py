@@ -64,6 +64,12 @@ def test_calibration_with_a_model_learnt_from_the_first_rows(tmp_path, scale):
     assert un.load_model(tmp_path / "learnt.json").noise_sd == pytest.approx(scale, rel=0.15)
 
 
+def test_a_drift_too_slow_to_see_while_learning_is_followed(tmp_path):
+    truth = np.arange(3000) / 3000
+    table = watched(tmp_path, lines_of(truth + np.random.default_rng(1).normal(size=3000)), "--learn", 96).table
+    assert np.mean(((table["v_lower"] < truth) & (truth < table["v_upper"]))[1500:]) > 0.85
+
+
 def test_a_sensor_that_starts_flat(tmp_path):
     table = watched(tmp_path, lines_of([20.0] * 30 + list(signal(100)[1][:50]))).table
     assert (table["v_estimate"][:30] == 20).all() and (table["v_sd"][50:] > 0).all()

@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from unnoise.inference.robust import Robust
 from unnoise.inference.selection import select_model
 from unnoise.models import structural
 from unnoise.models.parameters import checked_count
+from unnoise.series import Series, prepare
 from unnoise.streams.encoding import decode, encode
 from unnoise.streams.online import OnlineFilter
 from unnoise.streams.pieces import Pieces
@@ -87,7 +89,8 @@ class Tracker:
         if np.nanmin(y) == np.nanmax(y) and bars is None:
             return
         try:
-            live = self._filter(self._fitted(y, times, bars))
+            model = self._fitted(y, times, bars)
+            live = self._filter(model if self.model else _never_rigid(model, prepare(y, times, bars)))
             for row in rows:
                 live.update(*row)
             self.live = live
@@ -131,6 +134,17 @@ class Tracker:
             self.live = None if content["filter"] is None else OnlineFilter.from_content(content["filter"], {})
         if self.live is None and self.early is None:
             raise ValueError("a column has neither a filter nor readings to learn from")
+
+
+def _never_rigid(model: Any, series: Series) -> Any:
+    """Allow the level as much drift as so few readings could have missed: with none, the band would shrink for ever."""
+    motion, step = model.components[0], series.timeline.step
+    bars = 0.0 if series.error_var is None else float(series.error_var.mean())
+    noise, levels = math.sqrt(model.noise[0] ** 2 + bars), [name for name, _ in motion.settings if name.endswith("_sd")]
+    orders = dict(zip(reversed(levels), reversed(range(len(motion.states))), strict=False))
+    floors = {name: noise * (2 / len(series.y)) ** (k + 1) / step ** (k + 0.5) for name, k in orders.items()}
+    settings = tuple((name, max(value, floors.get(name, 0.0))) for name, value in motion.settings)
+    return replace(model, components=(replace(motion, settings=settings), *model.components[1:]))
 
 
 def _has_noise(model: Any, bars: Any) -> bool:
