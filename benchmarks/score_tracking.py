@@ -1,4 +1,4 @@
-"""How well `unnoise smooth` fills in blanked readings: python benchmarks/score_tracking.py FOLDER
+"""How well `unnoise smooth` fills in blanked readings: python benchmarks/score_tracking.py FOLDER [LOG ...]
 
 Every seventh reading of a log is blanked, in each of the seven possible ways. The table gives the error at the blanks
 over that of linear interpolation, and how often the blanks fall in the 95% band for a reading. Blanks outside the span
@@ -33,7 +33,7 @@ def seconds(column):
 
 
 def errors(times, y):
-    """For each way of blanking: our errors, those of interpolation, and ours over their standard deviations."""
+    """For each way of blanking: our errors, those of interpolation, and whether ours are within the band."""
     wild = un.smooth_automatically(y, times)[1].outlier
     for first in range(7):
         blank = np.arange(len(y)) % 7 == first
@@ -44,23 +44,24 @@ def errors(times, y):
         yield (
             ours,
             np.interp(times[scored], times[kept], y[kept]) - y[scored],
-            ours / np.hypot(estimate.signal_sd, estimate.noise_sd)[scored],
+            np.abs(ours) <= 1.96 * np.hypot(estimate.signal_sd, estimate.noise_sd)[scored],
         )
 
 
 def main(folder):
+    wanted = sys.argv[2:] or LOGS
     print("| log | column | RMS error | worst of the 7 | mean absolute error | in the band |\n" + "|---" * 6 + "|")
-    for name, (time, columns) in LOGS.items():
+    for name, (time, columns) in ((name, LOGS[name]) for name in wanted):
         log = pd.read_csv(Path(folder) / f"{name}.csv")
         times = seconds(log[time])
         order = np.argsort(times, kind="stable")
         for column in columns:
             ways = list(errors(times[order], log[column].to_numpy(float)[order]))
             worst = max(np.linalg.norm(ours) / np.linalg.norm(theirs) for ours, theirs, _ in ways)
-            ours, theirs, z = map(np.concatenate, zip(*ways, strict=True))
+            ours, theirs, inside = map(np.concatenate, zip(*ways, strict=True))
             ratios = (np.linalg.norm(ours) / np.linalg.norm(theirs), worst, np.abs(ours).sum() / np.abs(theirs).sum())
             cells = " | ".join(f"{ratio:.2f}" for ratio in ratios)
-            print(f"| {name} | {column} | {cells} | {np.mean(np.abs(z) < 1.96):.0%} |", flush=True)
+            print(f"| {name} | {column} | {cells} | {inside.mean():.0%} |", flush=True)
 
 
 if __name__ == "__main__":

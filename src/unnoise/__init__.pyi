@@ -1,5 +1,6 @@
 from . import separation as separation
 from .audio import denoise_audio as denoise_audio
+from .audio import denoise_blocks as denoise_blocks
 from .changes import Changes as Changes
 from .changes import changepoints as changepoints
 from .denoising import denoise as denoise

@@ -397,10 +397,20 @@ def _pointer(context: Any, builder: Any, data: Any, offset: Any, number: Any, el
     return builder.bitcast(address, context.get_value_type(element).as_pointer())
 
 
+def _emit_compact(context: Any, builder: Any, *_: Any) -> Any:
+    builder.function.attributes.add("optsize")
+    return context.get_dummy_value()
+
+
+@primitive(lambda: types.none, _emit_compact)
+def compact() -> None:
+    """Keep LLVM from unrolling and vectorising this function's loops, where that would only slow its compiling."""
+
+
 def _entry(context: Any, builder: Any, sig: Any, args: Any) -> Any:
     kind, index = sig.args[0], args[1]
-    if kind.large:  # LLVM's own unrolling and vectorising would only triple the time to compile
-        builder.function.attributes.add("optsize")
+    if kind.large:
+        _emit_compact(context, builder)
     if isinstance(sig.args[1], types.BaseTuple):
         row, column = cgutils.unpack_tuple(builder, index)[:: -1 if kind.view == "transposed" else 1]
         index = builder.add(builder.mul(row, _field(builder, kind, args[0], "stride")), column)

@@ -28,7 +28,7 @@ def source_digest(path: Path) -> str:
     return hashlib.sha256("".join(parts).encode()).hexdigest()[:12]
 
 
-def kernel(function: F) -> F:
+def kernel(function: F, **options: Any) -> F:
     """Compile a driver that Python calls, on first use, and keep it on disk.
 
     Numba's cache watches only the function's own file. The digest in the name, from which cache
@@ -38,9 +38,14 @@ def kernel(function: F) -> F:
     source = Path(cast(str, sys.modules[function.__module__].__file__))
     function.__qualname__ += f"_{source_digest(source)}"
     try:
-        return cast(F, numba.njit(cache=True, nogil=True, **OPTIONS)(function))
+        return cast(F, numba.njit(cache=True, nogil=True, **OPTIONS, **options)(function))
     except RuntimeError:  # no writable cache directory
-        return cast(F, numba.njit(nogil=True, **OPTIONS)(function))
+        return cast(F, numba.njit(nogil=True, **OPTIONS, **options)(function))
+
+
+def lean_kernel(function: F) -> F:
+    """A kernel that creates no arrays. With no references to count, it compiles and starts sooner."""
+    return kernel(function, _nrt=False)
 
 
 def step(function: F) -> F:

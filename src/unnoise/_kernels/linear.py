@@ -38,7 +38,7 @@ from .history import (
     recall_vector,
     write_estimate,
 )
-from .jit import kernel, step
+from .jit import lean_kernel, step
 from .kalman import (
     Belief,
     Dynamics,
@@ -97,7 +97,7 @@ def _try_short_cut(belief: Belief, dynamics: Dynamics, work: Buffer, floor: Buff
     return quick_time_update(belief, dynamics, work, floor)
 
 
-@kernel
+@lean_kernel
 def forward(
     space: Space,
     blocks: Size,
@@ -258,7 +258,7 @@ def _add_whitened(mean: Buffer, U: Buffer, z: Buffer) -> None:
         strips(mean)[i] += moved
 
 
-@kernel
+@lean_kernel
 def backward(space: Space, system: Any, jobs: np.ndarray, history: Any, out: Any) -> int:
     """Smooth every job from the history that `forward` kept.
 

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .buffers import ONE, Space, cursor, gather, like, matrix, scatter, vector
+from .buffers import ONE, Space, compact, cursor, gather, like, matrix, scatter, vector
 from .constants import INFINITE
 from .history import multiply_out, new_spread, write_estimate
-from .jit import kernel, routine, step
+from .jit import lean_kernel, routine, step
 from .kalman import (
     Belief,
     copy_matrix,
@@ -62,6 +62,7 @@ class Choices(NamedTuple):
 @routine
 def _offer(stories: Stories, choices: Choices, prices: np.ndarray) -> bool:
     """Price each way to continue each story. Says whether any is surprised."""
+    compact()
     errors, offers, tolerance, surprised = choices.errors, choices.offers, stories.status[3], False
     for lane in range(WIDTH):
         plain = wild = jump = stories.cost[lane]
@@ -95,6 +96,7 @@ def _offer(stories: Stories, choices: Choices, prices: np.ndarray) -> bool:
 @routine
 def _forget_twins(stories: Stories, choices: Choices, leader: int) -> None:
     """Drop the stories that now predict what a cheaper one does, or that are far behind."""
+    compact()
     errors, variances, cost = choices.errors, choices.variances, stories.cost
     for lane in range(WIDTH):
         for other in range(WIDTH if cost[lane] < np.inf else 0):
@@ -112,6 +114,7 @@ def _forget_twins(stories: Stories, choices: Choices, leader: int) -> None:
 @routine
 def _split(stories: Stories, choices: Choices, shapes: np.ndarray, events: np.ndarray, t: int) -> None:
     """Keep the cheapest offer of each kind, then the cheapest of the rest, and record what they say happened."""
+    compact()
     offers, picks, m = choices.offers, choices.picks, choices.errors.shape[1]
     for lane in range(WIDTH):
         best, parent, kind = np.inf, 0, ORDINARY
@@ -170,6 +173,7 @@ def _judge(
     t: int,
 ) -> bool:
     """Continue the stories through row t. Says whether they split, so that lanes must take their parents' beliefs."""
+    compact()
     leader, alive, square, count = _leader(stories), 0, 0.0, 0
     for k in range(choices.errors.shape[1]):
         if choices.errors[leader, k] == choices.errors[leader, k]:
@@ -225,7 +229,7 @@ def _copy(target: Belief, source: Belief) -> None:
         target.mean[j], target.d[j] = source.mean[j], source.d[j]
 
 
-@kernel
+@lean_kernel
 def search(
     space: Space,
     system: Any,
@@ -331,7 +335,7 @@ def search(
     _store(stories.beliefs, lanes, belief)
 
 
-@kernel
+@lean_kernel
 def weigh_regimes(likelihoods: np.ndarray, switch: float, weights: np.ndarray) -> float:
     """Forward and backward passes of a hidden Markov chain that at each row starts afresh with probability `switch`.
 

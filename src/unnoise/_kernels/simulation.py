@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from .buffers import ONE, Buffer, Space, along, cursor, strips, vector
-from .jit import kernel, step
+from .jit import lean_kernel, step
 from .kalman import dot, factor, new_belief, new_dynamics, predict_mean
 from .system import load_dynamics, load_prior, load_sensors, load_vector, new_sensors, separate_sensors
 
@@ -19,7 +19,7 @@ def add_noise(v: Buffer, U: Buffer, d: Buffer, normal: np.ndarray, t: int) -> No
             strips(v)[i] += z * strips(U)[j, i]
 
 
-@kernel
+@lean_kernel
 def simulate(space: Space, system: Any, readings: Any, states: np.ndarray, signal: np.ndarray, y: np.ndarray) -> None:
     """`states` and `y` come in as standard normal numbers. Of `readings` only times and error bars are used."""
     space.arena[0] = 0.0

@@ -141,15 +141,18 @@ def run_filter(system: System, readings: Readings) -> tuple[Estimates, float]:
     return out, float(loglik_of(_forward(space, system, readings, whole(readings), out=out)[0]))
 
 
+def careful_steps(system: System) -> int:
+    """A guess at how long a vague start keeps the short cut from serving. Too low a guess only costs a second pass."""
+    vague = system.initial_cov.max() > 1e3 * max(system.process_cov[:, 0].max(), system.observation_var[:, 0].max())
+    return system.n_states + 2 if vague else 0
+
+
 def smooth_jobs(
     system: System, readings: Readings, jobs: np.ndarray, width: int = WIDTH
 ) -> tuple[Estimates, np.ndarray]:
     """Smooth up to `width` jobs at once. Returns their estimates, with a spare last row, and their scores."""
     out, space = new_estimates(_rows(jobs), system.n_states, system.n_sensors), space_for(system, width)
-    history, careful = (
-        new_history(out, int(jobs[:, 2].max()), width),
-        system.n_states // 2 + np.count_nonzero(system.wide[0]),
-    )
+    history, careful = new_history(out, int(jobs[:, 2].max()), width), careful_steps(system)
     while True:
         scores = _forward(space, system, readings, jobs, careful=careful, history=history)
         failed = linear.backward(space, system, jobs, history, out)

@@ -6,6 +6,7 @@ from unnoise.inference.robust.events import Events
 from unnoise.models.system import System
 from unnoise.results import Estimate
 from unnoise.series import Series
+from unnoise.timeline import Timeline
 
 FITS = 3.5  # standard deviations from the smoothed signal within which a reading is not wild after all
 _SELDOM = 0.015  # in a log with more wild readings than this, the doubt goes against each
@@ -47,6 +48,20 @@ def _leeway(times: np.ndarray, column: np.ndarray, wild: np.ndarray, jumps: np.n
     return np.asarray(leeway)
 
 
+def _reach(timeline: Timeline, column: np.ndarray, wild: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    """How far the signal could have gone, at its usual speed, to wild readings that follow or lead a long pause."""
+    times, kept = timeline.offsets, np.flatnonzero((column == column) & ~wild)
+    gaps, steps = np.diff(times[kept[:4096]]), np.abs(np.diff(column[kept[:4096]]))
+    if not np.any(gaps > 0):
+        return np.zeros(len(noise))
+    after = np.clip(np.searchsorted(kept, np.flatnonzero(wild)), 1, len(kept) - 1)
+    pause = np.minimum(np.abs(times[wild] - times[kept[after - 1]]), np.abs(times[kept[after]] - times[wild]))
+    moving = np.median(steps) ** 2 > 4 * noise  # otherwise the steps are noise, and tell of no speed
+    return np.asarray(
+        3 * np.quantile(steps[gaps > 0] / gaps[gaps > 0], 0.9) * pause * (moving & (pause > 10 * timeline.step))
+    )
+
+
 def pardoned(events: Events, series: Series, system: System, estimate: Estimate) -> Events | None:
     """The events without the wild readings that an estimate made without them accounts for, or None if none.
 
@@ -65,6 +80,9 @@ def pardoned(events: Events, series: Series, system: System, estimate: Estimate)
         real[sensors == k] = distance[sensors == k] < _leeway(
             series.timeline.offsets, y[:, k], events.wild[:, k], events.rows
         )
+    for k in range(y.shape[1]) if series.timeline.uneven is not None and len(rows) else ():
+        own = sensors == k
+        real[own] |= distance[own] < _reach(series.timeline, y[:, k], events.wild[:, k], noise[own])
     if not np.any(fits | real):
         return None
     wild, real = events.wild.copy(), real & ~fits

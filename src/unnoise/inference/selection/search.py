@@ -103,30 +103,25 @@ class _Contest:
     def cross_validate(self) -> None:
         """Rank by the error at left-out readings as well, which is what a smoother is judged by.
 
-        Where a few large errors make up the total, it is worth fewer readings, and plainer models gain.
+        On real logs a few large errors make up much of any total. So a lead counts only as far as it holds reading by
+        reading, the one-step score counts by its square root, and a model pays for each fold in which it overshoots.
         """
         errors = np.array([blank_errors(trial.fit.model, self.series, self.events) for trial in self.trials])
         errors = np.fmin(np.abs(errors[:, np.isfinite(errors[0])]), 1e100)
-        errors = errors / (errors.mean(axis=1).min() + 1e-300) + 1e-9
-        squares = (errors**2).mean(axis=1)
-        best = errors[squares.argmin()]
-        worth = len(best) * min(1.0, 3 * squares.min() ** 2 / (best**4).mean())
-        folds = [errors[:, k::FOLDS] for k in range(FOLDS)]  # by logarithms, so that no one fold decides
-        losses = worth * np.mean(
-            [0.25 * np.log((e * e).mean(axis=1)) + 0.5 * np.log(e.mean(axis=1)) for e in folds], axis=0
-        )
-        excess = errors - errors[losses.argmin()]  # in pairs, large errors that all models share drop out
+        errors, count = errors / (errors.mean(axis=1).min() + 1e-300) + 1e-9, errors.shape[1]
+        folds = [errors[:, k::FOLDS] for k in range(FOLDS)]
+        roots, means = np.array([[np.sqrt((e * e).mean(axis=1)), e.mean(axis=1)] for e in folds]).transpose(1, 2, 0)
+        sizes = 0.5 * count * np.log(roots * means).mean(axis=1)
+        excess = errors - errors[sizes.argmin()]
         sureness = np.maximum(excess.mean(axis=1), 0) / (excess.std(axis=1) + 1e-12)
-        losses = np.maximum(
-            losses - losses.min(),
-            np.minimum(0.5 * len(best) * sureness**2, (losses - losses.min()) * len(best) / worth),
-        )
-        for i, (trial, loss) in enumerate(zip(self.trials, losses.tolist(), strict=True)):
-            penalty = self.penalty(trial.model)
-            ahead = (trial.loss - penalty) * worth / len(best)
-            overshoots = _states(trial.model, self.whole) > 1  # a plain level stays between its neighbours
-            caution = overshoots * (1 + 2.5 * (1 - worth / len(best)))
-            self.trials[i] = trial._replace(loss=0.8 * loss + 0.2 * ahead + penalty + caution)
+        penalties = np.array([self.penalty(trial.model) for trial in self.trials])
+        ahead = np.array([trial.loss for trial in self.trials]) - penalties
+        losses = np.minimum(sizes - sizes.min(), count * sureness**2) + 0.6 * np.sqrt(ahead - ahead.min()) + penalties
+        plain = roots[[_states(trial.model, self.whole) == 1 for trial in self.trials]].min(axis=0)  # cannot overshoot
+        overshoots = np.count_nonzero(roots > (1.1 if resolution(self.series.y).all() else 1.3) * plain, axis=1)
+        self.trials = [
+            t._replace(loss=loss) for t, loss in zip(self.trials, (losses + 12 * overshoots).tolist(), strict=True)
+        ]
 
 
 def _season(model: Structural) -> Seasonal:
@@ -170,7 +165,11 @@ def _compete(whole: Series, series: Series, robust: bool, purpose: str) -> list[
     for motion in (level, velocity):
         contest.enter(sum(kept, motion) + structural.autoregressive(1), best.fit)
     drift = None if "drift_sd" in best.model.free and "slope_sd" in best.model.free else 0.0
-    contest.enter(sum(kept, structural.damped_trend(drift, dims=dims)))
+    if (
+        contest.enter(sum(kept, structural.damped_trend(drift, dims=dims))).fit.model.slope_memory
+        < series.timeline.step / 2
+    ):
+        contest.trials.pop()  # it is a plain level in disguise
     if len(kept) == 1 and _season(kept[0]).harmonics == 1 and not _season(kept[0]).alternates:
         contest.enter(level + structural.cycle(Free(_season(kept[0]).period), Free(10 * _season(kept[0]).period)))
     if not kept:
