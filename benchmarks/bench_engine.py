@@ -36,10 +36,11 @@ def readings(model, rows, gaps):
 
 
 def statsmodels_for(model, y):
-    from statsmodels.tsa.statespace.kalman_smoother import SMOOTHER_STATE, SMOOTHER_STATE_COV, KalmanSmoother
+    from statsmodels.tsa.statespace.kalman_smoother import SMOOTHER_STATE, SMOOTHER_STATE_COV
+    from statsmodels.tsa.statespace.simulation_smoother import SimulationSmoother
 
     shocked = np.diagonal(model.process_cov) > 0
-    peer = KalmanSmoother(model.n_sensors, model.n_states, shocked.sum())
+    peer = SimulationSmoother(model.n_sensors, model.n_states, shocked.sum())
     peer.bind(y)
     peer["design"], peer["obs_cov"], peer["transition"] = model.observation, model.observation_cov, model.transition
     peer["selection"], peer["state_cov"] = (

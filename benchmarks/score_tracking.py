@@ -38,8 +38,8 @@ def errors(times, y):
     for first in range(7):
         blank = np.arange(len(y)) % 7 == first
         estimate = un.smooth_automatically(np.where(blank, np.nan, y), times)[1]
-        kept = ~blank & ~wild
-        scored = blank & ~wild & (times > times[kept][0]) & (times < times[kept][-1])
+        kept = ~blank
+        scored = blank & ~wild & (times > times[kept & ~wild][0]) & (times < times[kept & ~wild][-1])
         ours = (estimate.signal - y)[scored]
         yield (
             ours,

@@ -6,6 +6,7 @@ from .changes import changepoints as changepoints
 from .denoising import denoise as denoise
 from .inference.dual import Dual as Dual
 from .inference.dual import Joint as Joint
+from .inference.dual import fit_weights as fit_weights
 from .inference.fleet import FleetResult as FleetResult
 from .inference.fleet import map_series as map_series
 from .inference.learnt import Fit as Fit
@@ -25,6 +26,7 @@ from .inference.verbs import loglik as loglik
 from .inference.verbs import sample_paths as sample_paths
 from .inference.verbs import simulate as simulate
 from .inference.verbs import smooth as smooth
+from .models.autoregression import NeuralAutoregression as NeuralAutoregression
 from .models.linear import LinearGaussian as LinearGaussian
 from .models.nonlinear import Nonlinear as Nonlinear
 from .models.parameters import Free as Free

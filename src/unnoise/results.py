@@ -51,9 +51,7 @@ class Estimate:
 
     def columns(self, states: bool = True) -> dict[str, np.ndarray]:
         """For each sensor v: v, v_estimate, v_sd, v_lower and v_upper. Then each state and its sd."""
-        parts = {suffix: values.reshape(len(values), -1) for suffix, values in self._by_sensor().items()}
-        names = self.series.labels.names
-        table = {name + suffix: values[:, k] for k, name in enumerate(names) for suffix, values in parts.items()}
+        table = self.series.columns(self._by_sensor())
         for name, mean, sd in zip(self.state_names, self.mean.T, self.sd.T, strict=True) if states else ():
             name = f"state_{name}" if name in table else name
             table |= {name: mean, f"{name}_sd": sd}
@@ -61,8 +59,7 @@ class Estimate:
 
     def to_frame(self) -> Any:
         """`columns()` as a data frame of the kind that came in, with its index, and the times if any were given."""
-        timed = {} if self.series.timeline.stamps is None else {"time": self.times}
-        return self.series.labels.frame(timed | self.columns())
+        return self.series.frame(self.columns())
 
     def plot(self) -> Any:
         """Draw the readings, the signal and its 95% band; return the Matplotlib figure."""

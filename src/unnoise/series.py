@@ -61,6 +61,19 @@ class Series:
         result[self.order] = values
         return result
 
+    def columns(self, parts: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """For each sensor in turn, its column of each array in `parts`, whose keys are added to its name."""
+        return {
+            name + suffix: values.reshape(len(values), -1)[:, k]
+            for k, name in enumerate(self.labels.names)
+            for suffix, values in parts.items()
+        }
+
+    def frame(self, columns: Mapping[str, np.ndarray]) -> Any:
+        """A data frame of the kind that came in, with its index, and the times if any were given."""
+        stamps = self.timeline.stamps
+        return self.labels.frame(({} if stamps is None else {"time": self.restored(stamps)}) | dict(columns))
+
     def given_row(self, row: int) -> int:
         return int(row if self.order is None else self.order[row])
 

@@ -358,7 +358,7 @@ class _Latch(ir.Block):
 
 def _emit_unroll(context: Any, builder: Any, sig: Any, args: Any) -> Any:
     kind = sig.args[0]
-    if kind.shape and kind.shape[0] <= (LARGEST_UNROLLED if kind.number is types.float64 else 2):
+    if kind.shape and 1 < kind.shape[0] <= (LARGEST_UNROLLED if kind.number is types.float64 else 2):
         latch = _Latch(builder.function)
         builder.function.blocks.append(latch)
         builder.branch(latch)

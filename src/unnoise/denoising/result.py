@@ -42,18 +42,11 @@ class Denoised:
         """For each column v: v, v_estimate, v_sd, v_lower, v_upper, v_prediction and v_outlier."""
         parts = {"": self.series.restored(self.series.y), "_estimate": self.mean, "_sd": self.sd}
         parts |= {"_lower": self.lower, "_upper": self.upper, "_prediction": self.prediction, "_outlier": self.outlier}
-        return {
-            name + suffix: values.reshape(len(values), -1)[:, k]
-            for k, name in enumerate(self.series.labels.names)
-            for suffix, values in parts.items()
-        }
+        return self.series.columns(parts)
 
     def to_frame(self) -> Any:
         """`columns()` as a data frame of the kind that came in, with its index, and the times if any were given."""
-        stamps = self.series.timeline.stamps
-        return self.series.labels.frame(
-            ({} if stamps is None else {"time": self.series.restored(stamps)}) | self.columns()
-        )
+        return self.series.frame(self.columns())
 
     def summary(self) -> str:
         """What was learnt, in plain words."""

@@ -57,7 +57,7 @@ def loglik_of(scores: np.ndarray) -> np.ndarray:
         return np.asarray(-0.5 * (scores[..., 0] + scores[..., 1] + scores[..., 2] * math.log(2 * math.pi)))
 
 
-def _forward(
+def run_forward(
     space: Space,
     system: System,
     readings: Readings,
@@ -69,6 +69,7 @@ def _forward(
     out: Estimates | None = None,
     history: History | None = None,
 ) -> np.ndarray:
+    """Run the forward kernel with the outputs that are given, and return its sums for each job."""
     scores, blocks = np.empty((len(jobs), 3)), ONE if history is None else TWO
     if isinstance(space.n, int):  # one set of argument types, and so one compilation, for every kind of pass
         blocks, out, history = len(blocks), out or _NO_ESTIMATES, history or _NO_HISTORY  # type: ignore[assignment]
@@ -85,7 +86,7 @@ def score(
     space: Space | None = None,
 ) -> np.ndarray:
     """For each job: the sum of log variances, the sum of squared standardised innovations, and their count."""
-    return _forward(space or space_for(system, width), system, readings, jobs, unscored=unscored)
+    return run_forward(space or space_for(system, width), system, readings, jobs, unscored=unscored)
 
 
 def innovations(
@@ -96,7 +97,7 @@ def innovations(
     Correlated sensors are taken in turn, each given those before it.
     """
     found = np.empty((_rows(jobs) + 1, system.n_sensors, 2))
-    _forward(space_for(system, width), system, readings, jobs, innovations=found)
+    run_forward(space_for(system, width), system, readings, jobs, innovations=found)
     variance = found[:-1, :, 1]
     limit = unknown_above(system)[1].clip(max=INFINITE) if system.wide.size else INFINITE
     return found[:-1, :, 0], np.where(variance > limit, np.inf, variance)
@@ -138,7 +139,7 @@ def run_filter(system: System, readings: Readings) -> tuple[Estimates, float]:
     """Filter one series. The estimates have a spare last row."""
     out = new_estimates(len(readings.y), system.n_states, system.n_sensors)
     space = space_for(system, 1 if _fixed_sizes.get() else WIDTH)
-    return out, float(loglik_of(_forward(space, system, readings, whole(readings), out=out)[0]))
+    return out, float(loglik_of(run_forward(space, system, readings, whole(readings), out=out)[0]))
 
 
 def careful_steps(system: System) -> int:
@@ -154,7 +155,7 @@ def smooth_jobs(
     out, space = new_estimates(_rows(jobs), system.n_states, system.n_sensors), space_for(system, width)
     history, careful = new_history(out, int(jobs[:, 2].max()), width), careful_steps(system)
     while True:
-        scores = _forward(space, system, readings, jobs, careful=careful, history=history)
+        scores = run_forward(space, system, readings, jobs, careful=careful, history=history)
         failed = linear.backward(space, system, jobs, history, out)
         if not failed:
             return out, scores

@@ -18,7 +18,9 @@ from unnoise.io.timecolumns import Roles, find_time
 from unnoise.io.times import TimeStyle, read_times
 from unnoise.io.wide import conditions, turned
 
-_BOOKKEEPING = re.compile(r"|#|id|index|row|n[or]\.?|record|unnamed: \d+|decimal date")
+_BOOKKEEPING = re.compile(
+    r"|#|id|index|row|n[or]\.?|record|unnamed: \d+|decimal date|_*index_level_\d+_*|_*null_dask_index_*"
+)
 
 _TIME_UNITS = dict.fromkeys(("s", "sec", "secs", "seconds"), "s") | dict.fromkeys(("mjd", "jd", "day", "days"), "day")
 _TIME_UNITS |= {"ms": "ms", "millis": "ms", "year": "year", "min": "min", "minutes": "min", "hours": "h"}

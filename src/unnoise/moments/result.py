@@ -57,18 +57,11 @@ class Moments:
         for name in ("mean", "var", "sd"):
             lower, upper = np.moveaxis(getattr(self, f"{name}_interval"), -1, 0)
             parts |= {f"_{name}": getattr(self, name), f"_{name}_lower": lower, f"_{name}_upper": upper}
-        return {
-            name + suffix: values.reshape(len(values), -1)[:, k]
-            for k, name in enumerate(self.series.labels.names)
-            for suffix, values in parts.items()
-        }
+        return self.series.columns(parts)
 
     def to_frame(self) -> Any:
         """`columns()` as a data frame of the kind that came in, with its index, and the times if any were given."""
-        stamps = self.series.timeline.stamps
-        return self.series.labels.frame(
-            ({} if stamps is None else {"time": self.series.restored(stamps)}) | self.columns()
-        )
+        return self.series.frame(self.columns())
 
     def plot(self) -> Any:
         """Draw the readings with the mean, and the true scatter below; return the Matplotlib figure."""

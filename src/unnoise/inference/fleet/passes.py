@@ -83,7 +83,7 @@ class Processor:
             width, own = task
             space = engine.space_for(system, width)
             if verb != "smooth" or out is None:
-                scores[own] = engine._forward(space, system, readings, jobs[own], out=out)
+                scores[own] = engine.run_forward(space, system, readings, jobs[own], out=out)
                 return
             steps, row, careful = int(jobs[own][::width, 2].sum()), jobs[own.start, 3], n // 2
             if width == 1:
@@ -93,7 +93,7 @@ class Processor:
             else:
                 history = scratch.history = engine.new_history(out, steps, width)
             while True:
-                scores[own] = engine._forward(space, system, readings, jobs[own], careful=careful, history=history)
+                scores[own] = engine.run_forward(space, system, readings, jobs[own], careful=careful, history=history)
                 if not (failed := linear.backward(space, system, jobs[own], history, out)):
                     return
                 careful = 2 * max(failed, careful)

@@ -117,8 +117,10 @@ class _Contest:
         penalties = np.array([self.penalty(trial.model) for trial in self.trials])
         ahead = np.array([trial.loss for trial in self.trials]) - penalties
         losses = np.minimum(sizes - sizes.min(), count * sureness**2) + 0.6 * np.sqrt(ahead - ahead.min()) + penalties
-        plain = roots[[_states(trial.model, self.whole) == 1 for trial in self.trials]].min(axis=0)  # cannot overshoot
-        overshoots = np.count_nonzero(roots > (1.1 if resolution(self.series.y).all() else 1.3) * plain, axis=1)
+        levels = np.array([_states(trial.model, self.whole) == 1 for trial in self.trials])  # these cannot overshoot
+        plain = roots[levels].min(axis=0)
+        held = resolution(self.series.y).all()  # such readings are stairs, which anything smoother overshoots
+        overshoots = np.count_nonzero(roots > (1.1 if held else 1.3) * plain, axis=1) + 0.5 * held * ~levels
         self.trials = [
             t._replace(loss=loss) for t, loss in zip(self.trials, (losses + 12 * overshoots).tolist(), strict=True)
         ]

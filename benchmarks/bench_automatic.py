@@ -1,0 +1,141 @@
+"""Components, model choice, outliers, uneven times and data frames; and how time grows with length."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+from bench_engine import RNG, close, dense, readings, statsmodels_for
+from harness import Case
+
+import unnoise as un
+
+
+def their_fit(y, level, **structure):
+    from statsmodels.tsa.statespace.structural import UnobservedComponents
+
+    with warnings.catch_warnings(action="ignore"):
+        return UnobservedComponents(y, level, **structure).fit(disp=False)
+
+
+def their_choice(y):
+    """The best by BIC of four models, where unnoise tries about ten."""
+    fits = [their_fit(y, level) for level in ("llevel", "strend", "lltrend")] + [
+        their_fit(y, "llevel", autoregressive=1)
+    ]
+    return min(fits, key=lambda fit: fit.bic)
+
+
+def near(a, b):
+    return np.median(np.abs(a - b)) < 0.3
+
+
+def choosing(rows):
+    y = un.simulate(un.local_level(0.3, 1), rows, rng=RNG).y
+    peer = "statsmodels, 4 plain fits"
+    yield Case(
+        f"select_model, {rows} rows",
+        lambda: un.select_model(y),
+        peer,
+        lambda: their_choice(y),
+        lambda a, b: near(un.smooth(a, y).signal, b.smoother_results.smoothed_forecasts[0]),
+    )
+    yield Case(
+        f"smooth_automatically, {rows} rows",
+        lambda: un.smooth_automatically(y)[1].signal,
+        peer,
+        lambda: their_choice(y).smoother_results.smoothed_forecasts[0],
+        near,
+    )
+
+
+def uneven(rows):
+    """The peer is given its matrices ready made."""
+    times, model = RNG.exponential(size=rows).cumsum(), un.constant_velocity(1, 0.5, 1.0)
+    frame, dt = pd.Series(un.simulate(model, times=times, rng=RNG).y, name="x"), np.append(np.diff(times), 1)
+    peer = statsmodels_for(
+        un.LinearGaussian(np.eye(2), [[1, 0]], np.eye(2), 1, [0, 0], 1e6 * np.eye(2)), frame.to_numpy()[:, None].copy()
+    )
+    peer["transition"], peer["state_cov"] = (
+        np.array([[dt**0, dt], [0 * dt, dt**0]]),
+        np.array([[dt**3 / 3, dt**2 / 2], [dt**2 / 2, dt]]) / 4,
+    )
+
+    def agree(ours, theirs):
+        return near(np.asarray(ours), theirs.smoothed_state[0])
+
+    name = f"uneven times, {rows} rows"
+    yield Case(
+        f"smooth {name}", lambda: un.smooth(model, frame, times=times).signal, "statsmodels", peer.smooth, agree, 10
+    )
+    yield Case(
+        f"smooth to a frame, {name}",
+        lambda: un.smooth(model, frame, times=times).to_frame()["x_estimate"],
+        "statsmodels, no frame",
+        peer.smooth,
+        agree,
+    )
+    yield Case(
+        f"smooth with Robust(), {name}",
+        lambda: un.smooth(model, frame, times=times, method=un.Robust()).signal,
+        "statsmodels, not robust",
+        peer.smooth,
+        agree,
+    )
+
+
+def other_verbs(rows):
+    model = dense(3, 1)
+    y = readings(model, rows, True)
+    peer, longer = statsmodels_for(model, y), statsmodels_for(model, np.vstack([y, np.full((12, 1), np.nan)]))
+    yield Case(
+        f"forecast, {rows} rows",
+        lambda: un.forecast(model, y, 12).signal,
+        "statsmodels",
+        lambda: longer.filter().forecasts.T[-12:],
+        close,
+    )
+    yield Case(
+        f"simulate, {rows} rows",
+        lambda: un.simulate(model, rows).states,
+        "statsmodels",
+        lambda: peer.simulate(rows)[1],
+        lambda a, b: a.shape == b.shape and 0.4 < a.std() / b.std() < 2.5,
+    )
+    sampler = peer.simulation_smoother(simulation_output=1)
+
+    def their_paths():
+        return np.array([(sampler.simulate(), sampler.simulated_state.T.copy())[1] for _ in range(10)])
+
+    yield Case(
+        f"sample_paths, 10 of {rows} rows",
+        lambda: un.sample_paths(model, y, 10),
+        "statsmodels",
+        their_paths,
+        lambda a, b: (a.mean(axis=0) - b.mean(axis=0)).std() < a.std(axis=0).mean(),
+    )
+
+
+def growth(name, job, rows):
+    """Ten times the input may cost at most 12 times the time."""
+    y = un.simulate(un.local_level(0.3, 1), rows, rng=RNG).y
+    y[RNG.random(rows) < 0.05] = np.nan
+    parts = np.split(y, 10)
+    return Case(
+        f"{name}, {rows} rows",
+        lambda: job(y),
+        "itself on ten tenths",
+        lambda: [job(part) for part in parts],
+        lambda a, b: near(a[: len(b[0])], b[0]),
+        10 / 12,
+    )
+
+
+def cases():
+    for rows in (101, 5003):
+        yield from choosing(rows)
+    for rows in (101, 100_003):
+        yield from uneven(rows)
+        yield from other_verbs(rows)
+    model = un.local_trend(0.3, 0.01, 1)
+    yield growth("smooth", lambda y: un.smooth(model, y).signal, 10_000_000)
+    yield growth("smooth_automatically", lambda y: un.smooth_automatically(y)[1].signal, 2_000_000)
