@@ -66,7 +66,7 @@ class Equation:
     @cached_property
     def linear_program(self) -> Native:
         """It writes the values, their Jacobian and the covariance, row by row."""
-        return Native(self.terms)
+        return Native(self.terms, [self.size] + [self.n] * self.size)
 
     def partials(self, learnt: tuple[int, ...], second: bool) -> tuple[Native, np.ndarray]:
         """A program that writes what `linear_program` does and then derivatives of that, and a table of those.

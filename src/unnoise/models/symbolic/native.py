@@ -5,6 +5,7 @@ import struct
 import threading
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from unnoise.models.symbolic.foreign import raise_pending
 from unnoise.models.symbolic.graph import Term, ancestors
 
 _OPTIMISED_LINES = 2500  # longer programs skip register allocation, which would take seconds
+_WIDEST_ROW = 8
 _ARITHMETIC = {"add": "fadd", "subtract": "fsub", "multiply": "fmul", "divide": "fdiv"}
 _COMPARISONS = {"less": "olt", "less_equal": "ole", "equal": "oeq"}
 _LIBRARY = {op: f"llvm.{op}.f64" for op in ("sqrt", "sin", "cos", "exp", "log", "floor", "rint", "fmuladd", "copysign")}
@@ -58,6 +60,12 @@ class _Writer:
 
     def entry(self, vector: str, index: int) -> str:
         return self.emit(f"getelementptr double, ptr {vector}, i64 {index}")
+
+    def store_row(self, values: list[str], start: int) -> None:
+        kind, row = f"<{len(values)} x double>", "zeroinitializer"
+        for k, value in enumerate(values):
+            row = self.emit(f"insertelement {kind} {row}, double {value}, i32 {k}")
+        self.lines.append(f"store {kind} {row}, ptr {self.entry('%out', start)}, align 8")
 
     def operation(self, op: str, detail: Any, args: list[str]) -> str:
         if op in _ARITHMETIC:
@@ -139,16 +147,22 @@ def _assemble(source: str) -> tuple[Any, int]:
 
 
 class Native:
-    """Compiled code that writes the values of `terms`. `address` is valid while this object lives."""
+    """Compiled code that writes the values of `terms`. `address` is valid while this object lives.
 
-    def __init__(self, terms: Sequence[Term]) -> None:
+    The first terms may form `rows` of given lengths. Short ones are stored whole, since a kernel that loads a row
+    whole would otherwise stall until its entries had each reached the cache.
+    """
+
+    def __init__(self, terms: Sequence[Term], rows: Sequence[int] = ()) -> None:
         writer, names = _Writer(), dict[int, str]()
 
         def name(term: Term) -> str:
             return _literal(term) if isinstance(term, float) else names[term.serial]
 
         places: dict[int | None, list[tuple[int, Term]]] = {}
-        for index, term in enumerate(terms):
+        rows = rows if max(rows, default=0) <= _WIDEST_ROW else ()
+        whole = sum(rows)
+        for index, term in enumerate(terms[whole:], whole):
             if not isinstance(term, float) or term != 0:
                 places.setdefault(getattr(term, "serial", None), []).append((index, term))
 
@@ -157,7 +171,7 @@ class Native:
                 writer.lines.append(f"store double {name(term)}, ptr {writer.entry('%out', index)}")
 
         written = {index for group in places.values() for index, _ in group}
-        if blank := set(range(len(terms))) - written:
+        if blank := set(range(whole, len(terms))) - written:
             start, size = writer.entry("%out", min(blank)), 8 * (max(blank) - min(blank) + 1)
             writer.declared["declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)"] = None
             writer.lines.append(f"call void @llvm.memset.p0.i64(ptr {start}, i8 0, i64 {size}, i1 false)")
@@ -165,6 +179,8 @@ class Native:
         for symbol in ancestors(terms):
             names[symbol.serial] = writer.operation(symbol.op, symbol.detail, [name(arg) for arg in symbol.args])
             store(symbol.serial)
+        for end, length in zip(accumulate(rows), rows, strict=True):
+            writer.store_row([name(term) for term in terms[end - length : end]], end - length)
         head = "define void @program(ptr noalias %arguments, ptr noalias %out) nounwind {"
         self._engine, self.address = _assemble("\n".join([*writer.declared, head, *writer.lines, "ret void", "}"]))
         self._foreign, self.size = writer.foreign, len(terms)
