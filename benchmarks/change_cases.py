@@ -47,6 +47,13 @@ def some_columns(rng, rows=600, count=6, columns=5):
     return jumps.cumsum(axis=0)[segment] + rng.normal(size=(rows, columns)), starts
 
 
+def everything(rng):
+    """A step, a change of slope and one of variance, amid a trend, a season, outliers and autocorrelated noise."""
+    t = np.arange(600)
+    y = 0.03 * t + wave(rng, 600, 24, 2.0) + np.where(t < 480, 1, 3) * noise(rng, 600, 0.4)
+    return spiked(rng, y + 5 * (t >= 150) - 0.1 * np.maximum(t - 320, 0), 0.005), np.array([150, 320, 480])
+
+
 def _plus(case, extra):
     return case[0] + extra, case[1]
 
@@ -84,4 +91,5 @@ CHANGING = {
     "4 changes of slope": kinks,
     "4 changes of variance": variances,
     "6 steps, each in 1 of 5 columns": some_columns,
+    "everything at once": everything,
 }

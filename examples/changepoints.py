@@ -6,7 +6,7 @@ import unnoise as un
 
 rng, t = np.random.default_rng(0), np.arange(600)
 noise = un.simulate(un.autoregressive(1, [0.4], ar_sd=1.0, noise_sd=0.0), 600, rng=rng).y
-y = 0.01 * t + 2 * np.sin(2 * np.pi * t / 24) + np.where(t < 480, 1, 3) * noise
+y = 0.03 * t + 2 * np.sin(2 * np.pi * t / 24) + np.where(t < 480, 1, 3) * noise
 y += 5 * (t >= 150) - 0.1 * np.maximum(t - 320, 0)
 y[[60, 230]] += 12
 

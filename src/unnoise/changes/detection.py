@@ -112,9 +112,9 @@ def _without_white(track: Track, detection: Detection) -> Detection:
 
 def _is_stepwise(plain: Detection, seasonal: Detection) -> bool:
     """Whether long, flat segments describe the readings as closely as the seasons do."""
-    counts = plain.lines[0].count
-    flat = np.mean([lines.count[lines.slope == 0].sum() / np.nansum(lines.count) for lines in plain.lines])
-    own, other = (sum(np.log(np.nansum(f.count * f.noise_var)) for f in d.lines) for d in (plain, seasonal))
+    counts = plain.lines[0].rows
+    flat = np.mean([lines.rows[lines.slope == 0].sum() / np.nansum(lines.rows) for lines in plain.lines])
+    own, other = (sum(np.log(np.nansum(f.rows * f.noise_var)) for f in d.lines) for d in (plain, seasonal))
     memory, least = (max(map(neighbour_correlation, d.assumed.columns)) for d in (plain, seasonal))
     return bool(
         len(counts) > 3

@@ -75,7 +75,7 @@ def _differences(lines: Lines, time: np.ndarray) -> tuple[np.ndarray, np.ndarray
     after = before + 1
     size, slope = lines.at(time, after) - lines.at(time, before), np.diff(lines.slope)
     size_sd = np.sqrt(lines.variance_at(time, after) + lines.variance_at(time, before))
-    ratio, few = np.sqrt(lines.noise_var[after] / lines.noise_var[before]), 1 / np.maximum(lines.count - 2, 0.5)
+    ratio, few = np.sqrt(lines.noise_var[after] / lines.noise_var[before]), 1 / np.maximum(lines.rows - 2, 0.5)
     clarity = [
         size / np.hypot(size_sd, slope),
         slope / np.sqrt(lines.slope_var[after] + lines.slope_var[before] + 1e-300),

@@ -103,7 +103,7 @@ class _Search:
         parts, logliks, kinds = zip(*(weigher(assumed) for weigher in self.weighers), strict=True)
         probability, barred = np.concatenate(parts), len(self.weighers[0].track.bars) > 0
         price = 0.0 if barred else _WHITE_PRICE[0] + _WHITE_PRICE[1] * len(probability)
-        return Evidence(probability, sum(logliks) - price * (rungs[WHITE] > 0), sum(kinds))
+        return Evidence(probability, sum(logliks) - price * (rungs[WHITE] > 0), np.sum(kinds, axis=0))
 
     def offer(self, tried: Rungs) -> np.ndarray:
         """Move the columns that gain by it to these rungs, and say which did."""

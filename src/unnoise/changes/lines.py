@@ -19,7 +19,7 @@ class Lines(NamedTuple):
     level_var: np.ndarray
     slope_var: np.ndarray
     noise_var: np.ndarray  # of the unpredictable part of the noise
-    count: np.ndarray
+    rows: np.ndarray
 
     def at(self, time: np.ndarray, segment: np.ndarray) -> np.ndarray:
         return np.asarray(self.level[segment] + self.slope[segment] * (time - self.centre[segment]))

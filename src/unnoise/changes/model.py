@@ -20,7 +20,7 @@ _FEW_READINGS = 20_000
 _OPENING = 24  # rows from which the first noise variance is guessed
 _FIRST_FREEDOM = 4.0
 _FIRST_SLOPES = np.array([0.0, 0.0, 1.0, 5.0, 25.0, 125.0, 625.0, 3125.0])  # sd of the rise over the whole series
-_FIRST_SHARES = np.array([0.0, 0.7, 0.04, 0.06, 0.06, 0.06, 0.04, 0.04])
+_FIRST_SHARES = np.array([0.0, 0.5, 0.1, 0.1, 0.1, 0.1, 0.05, 0.05])
 
 
 class Track(NamedTuple):

@@ -72,8 +72,8 @@ def _prominence(y: np.ndarray, time: np.ndarray) -> tuple[np.ndarray, int, int]:
         centre += 0.5 * half
     prominence = power / (np.interp(np.arange(len(power)), centres, levels) + 1e-5 * power.max() + 1e-12)
     prominence[: int((FEWEST_CYCLES - 0.3) * bin_width)] = 0.0
-    near = max(int(prominence.argmax() - 2 * bin_width), int(FEWEST_CYCLES * bin_width) - 2, 1)
-    return prominence, near + int(power[near : near + int(4 * bin_width)].argmax()), length
+    first = int(max(int(prominence.argmax()) - 2 * bin_width, FEWEST_CYCLES * bin_width - 2, 1))
+    return prominence, first + int(power[first : first + int(4 * bin_width)].argmax()), length
 
 
 def _strongest_season(y: np.ndarray, time: np.ndarray) -> Season | None:

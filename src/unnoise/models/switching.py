@@ -95,7 +95,7 @@ class Switching(SwitchingModel):
                 )
         _require_alike([mode.n_sensors for mode in modes], "sensors")
         if all(hasattr(mode, "n_states") for mode in modes):
-            _require_alike([mode.n_states for mode in modes], "states")  # type: ignore[attr-defined]
+            _require_alike([mode.n_states for mode in modes], "states")  # type: ignore[union-attr]
         given = self.mode_transition
         given = np.full((size, size), Free()) if given is None or isinstance(given, Free) else given
         checked: dict[str, Any] = {
@@ -176,7 +176,8 @@ class Switching(SwitchingModel):
         return replace(self, modes=modes, mode_transition=transition)
 
     def named(self, values: np.ndarray) -> dict[str, float]:
-        (parts, transition), stated = self._split(values), {}
+        parts, transition = self._split(values)
+        stated: dict[str, float] = {}
         for mode, names, part in zip(self.modes, self._names, parts, strict=True):
             stated |= dict(zip(names, mode.named(part).values(), strict=True))
         places = [place for row in chain.free_places(self.mode_transition) for place in row[:-1]]

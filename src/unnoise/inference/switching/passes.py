@@ -1,6 +1,7 @@
 """Running the mixture kernels on one series with one indicator: their arrays, and the passes made of them."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -205,7 +206,7 @@ class Passes:
         scratch, futures = self._scratch(max(pairs, size * self.modes)), np.zeros((2, self.fields, _padded(size)))
         wide = new_space(2 * self.n + 1, 3 * self.n + self.m + 1, WIDTH, fixed=False)
         model, count = (self.space, wide, self.system, self.chain, self.readings), 0
-        rest = (size, int(particles.counters[mixture.SEED]), *scratch, self.method.window, out)
+        rest: Any = (size, int(particles.counters[mixture.SEED]), *scratch, self.method.window, out)
         free_from = 0 if lag is None else max(self.rows - 1 - lag, 0)  # these rows see the whole series
         for first, stop, tables in self._replayed(particles, start, factors, min(lag or 0, self.rows)):
             if stop > free_from:
