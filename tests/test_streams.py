@@ -251,7 +251,11 @@ def test_time_zones_and_copies():
     ours = live.update(2.0, time=later.tz_convert("Europe/Berlin").to_pydatetime())
     assert_array_equal(ours.cov, twin.update(2.0, time=later).cov)
     assert_allclose(ours.cov, un.filter(LEVEL, [1.0, 2.0], times=[0, 4]).cov[1])
-    assert "level=" in repr(ours) and "2 readings" in repr(live) and len(ours.to_frame()) == 1
+    last = live.update(3.0, time=later.tz_localize(None).to_pydatetime() + pd.Timedelta(seconds=3))
+    assert_allclose(last.cov, un.filter(LEVEL, [1.0, 2.0, 3.0], times=[0, 4, 7]).cov[2])
+    with pytest.raises(ValueError, match="a number as its time"):
+        live.update(3.0, time=9)
+    assert "level=" in repr(ours) and "3 readings" in repr(live) and len(ours.to_frame()) == 1
 
 
 @pytest.mark.parametrize("lag", [0, 4])

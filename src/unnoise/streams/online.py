@@ -20,8 +20,10 @@ from unnoise.streams.encoding import decode, encode
 from unnoise.streams.linear import LinearDriver
 from unnoise.streams.rows import (
     MAX_SKIPPED,
+    SECOND,
     Row,
     checked_row,
+    checked_stamp,
     checked_step,
     pack_row,
     placed,
@@ -95,7 +97,13 @@ class OnlineFilter:
             return self._update_with_care(y, time, error_sd, inputs)
         take, memory, n, m, size, reading, report, forms, driver = self._quick
         if time is not None or self._stamp is not None:
-            gap = time - self._stamp if type(time) in _NUMBERS and self._stamp is not None else math.nan
+            if type(time) in _NUMBERS and type(self._stamp) in _NUMBERS:
+                gap = time - self._stamp
+            elif time is not None and type(self._stamp) is np.datetime64:
+                time = checked_stamp(time)
+                gap = float((time - self._stamp) / SECOND) if type(time) is np.datetime64 else math.nan
+            else:
+                gap = math.nan
             if gap != driver.gap:
                 if not (driver.continuous and not driver.grids and 0 <= gap < math.inf):
                     return self._update_with_care(y, time, None, None)
@@ -125,7 +133,7 @@ class OnlineFilter:
         if self._quick is not None:
             driver, (row, state) = self._quick[-1], self._window[-1]
             if row is not None and (more := int(driver.memory[ROWS] - state[0][ROWS])):
-                stamp = self._stamp.item() if isinstance(self._stamp, np.generic) else self._stamp
+                stamp = self._stamp.item() if isinstance(self._stamp, np.number) else self._stamp
                 self._count += more
                 self._window.append(self._entry(row._replace(number=row.number + more, stamp=stamp, y=row.y * np.nan)))
 
@@ -215,7 +223,7 @@ class OnlineFilter:
         assert row is not None
         self._stamp, self._quick = row.stamp, None
         plain = type(driver) is LinearDriver and driver.constant and not self._setup.lag and not driver.still_wide()
-        if plain and not isinstance(row.stamp, np.datetime64) and (row.stamp is None or row.step):
+        if plain and (row.stamp is None or (row.step and not row.monthly)):
             assert isinstance(driver, LinearDriver)
             if driver.gap == row.gap:
                 call, reading = (driver.take, driver.memory, *driver.sizes), driver.reading

@@ -1,5 +1,6 @@
 """One reading of a stream: checked, and placed in time after the one before."""
 
+import datetime
 import math
 from numbers import Real
 from typing import Any, NamedTuple
@@ -13,7 +14,7 @@ from unnoise.timeline import MONTH, as_stamps
 
 MAX_SKIPPED = 100_000
 _SHORTEST_MONTH = np.timedelta64(28, "D")
-_SECOND = np.timedelta64(1, "s")
+SECOND = np.timedelta64(1, "s")
 
 
 class Row(NamedTuple):
@@ -55,6 +56,8 @@ def checked_stamp(time: Any) -> Any:
         return float(time)
     if isinstance(time, np.datetime64) and not np.isnat(time) and np.datetime_data(time.dtype)[0] not in "YMW":
         return time
+    if type(time) is datetime.datetime and time.tzinfo is None:
+        return np.datetime64(time, "us")
     if np.ndim(time):
         raise ValueError(f"time has shape {np.shape(time)}; give one number or date")
     stamp = as_stamps(time.to_datetime64() if hasattr(time, "to_datetime64") else [time], "time")[0]
@@ -64,7 +67,7 @@ def checked_stamp(time: Any) -> Any:
 def checked_step(step: Any) -> float | None:
     if step is not None and (isinstance(step, np.timedelta64) or not isinstance(step, Real)):
         try:
-            step = np.timedelta64(step) / _SECOND
+            step = np.timedelta64(step) / SECOND
         except (TypeError, ValueError):
             raise ValueError(f"step is {step!r}; give a number, or a duration in days or less") from None
     if step is not None and not 0 < step < math.inf:
@@ -95,7 +98,7 @@ def placed(row: Row, before: Row | None, step: float | None) -> Row:
     gap, monthly = row.stamp - before.stamp, False
     if isinstance(row.stamp, np.datetime64):
         monthly = before.monthly and (not gap or (gap >= _SHORTEST_MONTH and _same_point_of_month(row, before)))
-        gap = round(gap / _SECOND / MONTH) * MONTH if monthly else gap / _SECOND
+        gap = round(gap / SECOND / MONTH) * MONTH if monthly else gap / SECOND
     if not math.isfinite(gap):
         raise ValueError(f"time is {row.stamp}, too far from {before.stamp} to compute with")
     return Row(*row[:5], before.number + 1, float(gap), before.step or float(gap) or None, 0, bool(monthly))

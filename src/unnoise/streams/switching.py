@@ -6,7 +6,8 @@ import numpy as np
 
 from unnoise._kernels.particles import MODE
 from unnoise.inference import switching
-from unnoise.inference.switching.verbs import as_switching
+from unnoise.inference.switching.passes import Passes
+from unnoise.inference.switching.verbs import as_switching, passes_of
 from unnoise.results import Estimate
 from unnoise.streams.driver import Driver, Entry, Setup, State, rows_of
 from unnoise.streams.pieces import Pieces
@@ -25,9 +26,33 @@ class SwitchingDriver(Driver):
         self._first_gap = self.grids[0] if self.grids else first.gap
         self._particles = switching.start(*pieces.cut([first._replace(gap=self._first_gap)]), self._method)
         self._reporter: Reporter | None = None
+        self._passes: dict[float, Passes] = {}  # for the last gap, where every row has the same model
+        self._alike = len(self._particles) == 1 and not pieces.by_row and first.inputs is None
         self.state = list(chain(*self._particles))
 
+    def _advance_alike(self, before: Row, row: Row, reporter: Reporter) -> Update:
+        """Reuse the model's arrays from the row before."""
+        if row.gap not in self._passes:
+            self._passes = {
+                row.gap: passes_of(*self._pieces.cut([before._replace(error_var=None), row]), self._method)[0]
+            }
+        passes, particles = self._passes[row.gap], self._particles[0]
+        passes.series.y[1] = row.y
+        out, factors = passes.filter(particles, 1)
+        values = (
+            *out[:3],
+            np.sqrt(out.signal_var),
+            out.mode_probability,
+            out.recent,
+            passes.noise_var(out, factors, 1),
+        )
+        return reporter.update(
+            dict(zip(_FIELDS, values, strict=True)) | {"loglik": particles.loglik}, row.flat, row.stamp
+        )
+
     def advance(self, before: Row | None, row: Row) -> Update:
+        if self._alike and before is not None and self._reporter is not None and row.error_var is None:
+            return self._advance_alike(before, row, self._reporter)
         rows = [row._replace(gap=self._first_gap)] if before is None else [before, row]
         found = switching.advance(*self._pieces.cut(rows), self._method, self._particles)
         self._reporter = self._reporter or Reporter(found.state_names)
