@@ -89,9 +89,12 @@ def test_calibration_of_probabilities_and_intervals():
 def test_calibration_of_sizes():
     rng = np.random.default_rng(0)
     jumps = rng.uniform(3, 6, 150) * rng.choice([-1, 1], 150)
-    found = un.changepoints(np.repeat(np.append(0, jumps.cumsum()), 40) + rng.normal(size=151 * 40))
-    errors = (found.size - jumps[np.rint(found.locations / 40).astype(int) - 1]) / found.size_sd
-    assert len(errors) == pytest.approx(150, abs=3) and 0.9 < np.mean(np.abs(errors) < 1.96) < 0.99
+    y = np.repeat(np.append(0, jumps.cumsum()), 40) + rng.normal(size=151 * 40)
+    found = un.changepoints(y)
+    nearest = np.abs(found.locations - 40 * np.arange(1, 151)[:, None]).argmin(axis=1)
+    ours = np.mean(np.abs(found.size[nearest] - jumps) < 1.96 * found.size_sd[nearest])
+    told = np.mean(np.abs(np.diff(y.reshape(-1, 40).mean(axis=1)) - jumps) < 1.96 * np.sqrt(2 / 40))
+    assert ours == pytest.approx(told, abs=0.03)  # as often as one who is told the rows and the noise
 
 
 def test_a_season_is_found_and_taken_out():

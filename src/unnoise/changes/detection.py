@@ -13,6 +13,7 @@ from unnoise.changes.model import Assumptions, Track
 from unnoise.changes.seasons import Pattern, find_pattern, fit_pattern
 
 _HIGHEST_DEGREE = 6
+_SHOWN_WITHIN = 0.3  # of a smooth cycle's wave, within flat segments fitted to it
 _PLATEAU = 16  # rows; a cycle made of flat stretches this long is a run of changes
 
 
@@ -110,19 +111,21 @@ def _without_white(track: Track, detection: Detection) -> Detection:
     return _detect(track, detection.patterns, layered=False) if layered else detection
 
 
-def _is_stepwise(plain: Detection, seasonal: Detection) -> bool:
-    """Whether long, flat segments describe the readings as closely as the seasons do."""
-    counts = plain.lines[0].rows
+def _is_stepwise(track: Track, plain: Detection, patterns: list[Pattern]) -> bool:
+    """Whether a cycle is made of long, flat segments: its main wave then shows between them, but not within them."""
+    rows, segment = plain.lines[0].rows, segment_of(plain.found, len(track.y))
     flat = np.mean([lines.rows[lines.slope == 0].sum() / np.nansum(lines.rows) for lines in plain.lines])
-    own, other = (sum(np.log(np.nansum(f.rows * f.noise_var)) for f in d.lines) for d in (plain, seasonal))
-    memory, least = (max(map(neighbour_correlation, d.assumed.columns)) for d in (plain, seasonal))
-    return bool(
-        len(counts) > 3
-        and np.nanmedian(counts) >= _PLATEAU
-        and flat > 0.75
-        and own < other + 0.05
-        and memory < least + 0.15
-    )
+    if len(rows) <= 3 or not np.nanmedian(rows) >= _PLATEAU or flat <= 0.75:
+        return False
+    shown = expected = 0.0
+    for y, pattern, wild in zip(track.y.T, patterns, plain.outliers, strict=True):
+        if pattern.seasons:
+            usable = (y == y) & ~wild
+            turn = np.exp(2j * np.pi * track.time[usable] / max(pattern.periods))
+            wave, own = 2 * (np.mean(pattern.values[usable] / turn) * turn).real, segment[usable]
+            wave -= np.bincount(own, wave)[own] / np.bincount(own)[own]
+            shown, expected = shown + wave @ y[usable], expected + wave @ wave
+    return shown < _SHOWN_WITHIN * expected
 
 
 def _curved(track: Track, detection: Detection) -> list[Pattern]:
@@ -151,7 +154,7 @@ def detect(track: Track) -> Detection:
         again = _detect(track, _refitted(track, _coarsened(track, seasonal)))
         seasonal = again if again.score > seasonal.score else seasonal
         slow = any(period > 2 * _PLATEAU - 1 for pattern in patterns for period in pattern.periods)
-        if slow and _is_stepwise(stepped := _without_white(track, best), seasonal):
+        if slow and _is_stepwise(track, stepped := _without_white(track, best), seasonal.patterns):
             best = stepped
         elif seasonal.score > best.score:
             best = seasonal

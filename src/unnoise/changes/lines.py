@@ -68,7 +68,8 @@ def _lines(y: np.ndarray, white: Whitener, floor: float, segments: int) -> Lines
     overall = squares.sum() / max(np.maximum(count - 2, 0).sum(), 1)
     noise = np.maximum(np.where(count > 3, squares / np.maximum(count - 2, 1), overall), floor)
     sloped = slope**2 * white.spread > noise * (np.log(count + 1) + 3) * (1 + 4 / np.maximum(count, 1))
-    parts = white.centre, level, slope * sloped, noise / white.mass, sloped * noise / white.spread, noise, count
+    doubt = noise * (1 + 2 / np.maximum(count - 3, 1))  # the noise is itself an estimate, as in Student's t
+    parts = white.centre, level, slope * sloped, doubt / white.mass, sloped * doubt / white.spread, noise, count
     return Lines(
         *(np.append(np.where(count > 0, part, np.nan), np.full(segments - len(count), np.nan)) for part in parts)
     )
