@@ -7,6 +7,7 @@ from .denoising import denoise as denoise
 from .inference.dual import Dual as Dual
 from .inference.dual import Joint as Joint
 from .inference.dual import fit_weights as fit_weights
+from .inference.fleet import FailedSeriesWarning as FailedSeriesWarning
 from .inference.fleet import FleetResult as FleetResult
 from .inference.fleet import map_series as map_series
 from .inference.learnt import Fit as Fit

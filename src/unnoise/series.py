@@ -1,5 +1,6 @@
 """Readings as users bring them (arrays, pandas, Polars), checked once and put in time order."""
 
+import importlib.util
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -29,7 +30,9 @@ class Labels:
         import narwhals as nw
 
         library = self.library or "pandas"
-        __import__(library)
+        if importlib.util.find_spec(library) is None:
+            raise ImportError("to_frame() needs pandas for readings that came as an array; install it with pip")
+        importlib.import_module(library)
         native = nw.from_dict(dict(columns), backend=nw.Implementation.from_backend(library)).to_native()
         if self.index is not None:
             native.index = self.index

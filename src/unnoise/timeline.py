@@ -127,6 +127,8 @@ def _even_gap(t: np.ndarray) -> float | None:
     """The one gap between times that are evenly spaced up to their own rounding."""
     gap = float(t[-1] - t[0]) / max(len(t) - 1, 1)
     slack = 4 * np.spacing(max(abs(t[0]), abs(t[-1])))
+    if len(t) > 2 and abs(t[1] - t[0] - gap) > slack:
+        return None
     for start in range(0, len(t), _CHUNK):
         part = t[start : start + _CHUNK]
         if np.abs(part - t[0] - gap * np.arange(start, start + len(part))).max() > min(slack, 1e-3 * gap):

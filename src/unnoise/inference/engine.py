@@ -1,5 +1,6 @@
 """Running the linear kernels: memory, jobs and the choice of compiled variant."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,7 +9,7 @@ from contextvars import ContextVar
 import numpy as np
 
 from unnoise._kernels import linear, simulation
-from unnoise._kernels.buffers import ONE, TWO, Space, new_space
+from unnoise._kernels.buffers import LARGEST_FIXED, ONE, TWO, Space, new_space
 from unnoise._kernels.constants import INFINITE
 from unnoise._kernels.history import Estimates, History
 from unnoise._kernels.lanes import WIDTH
@@ -16,6 +17,7 @@ from unnoise.models.start import as_if_diffuse, unknown_above
 from unnoise.models.system import Readings, System, read_only
 from unnoise.series import Series
 
+_LOG_TWO_PI = math.log(2 * math.pi)
 _NO_INNOVATIONS = np.empty((0, 0, 2))
 _fixed_sizes: ContextVar[bool] = ContextVar("fixed_sizes", default=True)
 
@@ -53,8 +55,11 @@ def whole(readings: Readings) -> np.ndarray:
 
 def loglik_of(scores: np.ndarray) -> np.ndarray:
     """Turn the kernels' sums, along the last axis, into log-likelihoods."""
+    if scores.ndim == 1:
+        logs, squares, count = scores.tolist()
+        return np.asarray(-0.5 * (logs + squares + count * _LOG_TWO_PI))
     with np.errstate(invalid="ignore"):
-        return np.asarray(-0.5 * (scores[..., 0] + scores[..., 1] + scores[..., 2] * math.log(2 * math.pi)))
+        return np.asarray(-0.5 * (scores[..., 0] + scores[..., 1] + scores[..., 2] * _LOG_TWO_PI))
 
 
 def run_forward(
@@ -104,7 +109,7 @@ def innovations(
 
 
 def _rows(jobs: np.ndarray) -> int:
-    return int((jobs[:, 2] + jobs[:, 3]).max())
+    return int(jobs[0, 2] + jobs[0, 3] if len(jobs) == 1 else (jobs[:, 2] + jobs[:, 3]).max())
 
 
 def _arrays(rows: int, *shapes: tuple[int, ...]) -> list[np.ndarray]:
@@ -114,8 +119,8 @@ def _arrays(rows: int, *shapes: tuple[int, ...]) -> list[np.ndarray]:
     sizes = [rows * math.prod(shape) for shape in shapes]
     if not 1 << 13 < sum(sizes) < 1 << 24:
         return [np.empty((rows, *shape)) for shape in shapes]
-    parts = np.split(np.empty(sum(sizes)), np.cumsum(sizes[:-1]))
-    return [part.reshape(rows, *shape) for part, shape in zip(parts, shapes, strict=True)]
+    block, starts = np.empty(sum(sizes)), list(itertools.accumulate(sizes, initial=0))
+    return [block[starts[i] : starts[i + 1]].reshape(rows, *shape) for i, shape in enumerate(shapes)]
 
 
 def new_estimates(rows: int, n: int, m: int) -> Estimates:
@@ -144,6 +149,8 @@ def run_filter(system: System, readings: Readings) -> tuple[Estimates, float]:
 
 def careful_steps(system: System) -> int:
     """A guess at how long a vague start keeps the short cut from serving. Too low a guess only costs a second pass."""
+    if system.n_states <= LARGEST_FIXED and _fixed_sizes.get():
+        return 0  # these kernels have no short cut
     vague = system.initial_cov.max() > 1e3 * max(system.process_cov[:, 0].max(), system.observation_var[:, 0].max())
     return system.n_states + 2 if vague else 0
 

@@ -1,5 +1,6 @@
 """The verbs for linear Gaussian models, which are exact."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -20,7 +21,7 @@ from unnoise.series import Series
 
 def as_estimate(model: LinearModel, series: Series, system: System, out: Estimates, loglik: float) -> Estimate:
     """Check a kernel's output, and put it in the caller's order and shape."""
-    if not (np.isfinite(loglik) and np.isfinite(out.mean[-2]).all()):
+    if not math.isfinite(loglik + sum(out.mean[-2].tolist())):
         _explain_failure(system, series)
     mark_unknown(system, out.cov[:-1], out.signal_sd[:-1])
     mean, cov, signal, sd = (series.restored(values[:-1]) for values in out)

@@ -10,6 +10,7 @@ one row for each reading. A fit may stand in for its model. Several series at on
 (series, rows, sensors), a list or dict of series, or a long table with `by=`; `threads` and `device` say where it runs.
 """
 
+from functools import cache
 from importlib import import_module
 from typing import Any
 
@@ -33,10 +34,15 @@ def as_model(model: Any) -> Model:
     return found
 
 
-def _serving(verb: str, model: Model, method: Any) -> Any:
+@cache
+def _family(name: str) -> Any:
+    return import_module(f"unnoise.inference.{name}")
+
+
+def serving(verb: str, model: Model, method: Any) -> Any:
     if method is not None and (isinstance(method, type) or not hasattr(method, "family")):
         raise TypeError(f"method is {method!r}; give an instance such as Robust(), Mixture() or Unscented()")
-    function = getattr(import_module(f"unnoise.inference.{(method or model).family}"), verb, None)
+    function = getattr(_family((method or model).family), verb, None)
     if function is None:
         raise ValueError(f"{verb} does not work with {method or model!r}")
     return function
@@ -50,7 +56,7 @@ def _require_known(model: Model, method: Any) -> None:
 def _run(verb: str, model: Any, y: Any, times: Any, method: Any, error_sd: Any, inputs: Any, **fleet: Any) -> Any:
     model = as_model(model)
     if is_fleet(y) or fleet["by"] is not None:
-        run = getattr(import_module("unnoise.inference.fleet"), verb)
+        run = getattr(_family("fleet"), verb)
         return run(model, y, times=times, method=method, error_sd=error_sd, inputs=inputs, **fleet)
     if fleet["device"] != "cpu":
         raise ValueError(
@@ -59,7 +65,7 @@ def _run(verb: str, model: Any, y: Any, times: Any, method: Any, error_sd: Any, 
     series = prepare(y, times, error_sd, inputs)
     if verb != "fit":
         _require_known(model, method)
-    return _serving(verb, model, method)(model, series, method)
+    return serving(verb, model, method)(model, series, method)
 
 
 def filter(
@@ -156,11 +162,11 @@ def forecast(
             raise ValueError("regressors= continues a regression() component, and the model has none")
         model = model.with_regressors(regressors)
     if is_fleet(y) or by is not None:
-        run = import_module("unnoise.inference.fleet").forecast
+        run = _family("fleet").forecast
         known = {"times": times, "error_sd": error_sd, "inputs": inputs, "future_inputs": future_inputs}
         return run(model, y, steps, at=at, method=method, by=by, threads=threads, **known)
     _require_known(model, method)
-    return _serving("forecast", model, method)(
+    return serving("forecast", model, method)(
         model, extend(prepare(y, times, error_sd, inputs), steps, at, future_inputs), method
     )
 
@@ -173,7 +179,7 @@ def simulate(model: Any, n: int | None = None, *, times: Any = None, inputs: Any
     timeline, order = sort_times(times, rows)
     known = None if inputs is None else checked_inputs(inputs, rows)[slice(None) if order is None else order]
     blank = Series(np.full((rows, model.n_sensors), np.nan), timeline, order=order, inputs=known)
-    result: Simulation = _serving("simulate", model, None)(model, blank, np.random.default_rng(rng))
+    result: Simulation = serving("simulate", model, None)(model, blank, np.random.default_rng(rng))
     return result
 
 
@@ -183,7 +189,7 @@ def sample_paths(
     """Draw n whole paths of the state from p(x | y), as an array (n, rows, states)."""
     model = as_model(model)
     model.require_known()
-    draw = _serving("sample_paths", model, None)
+    draw = serving("sample_paths", model, None)
     return np.asarray(
         draw(model, prepare(y, times, error_sd, inputs), checked_count(n, "n"), np.random.default_rng(rng))
     )

@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -150,6 +150,13 @@ class Structural(LinearModel):
             raise ValueError("a sum of components takes no inputs=; add regression(X), or use LinearGaussian(control=)")
         if values is None:
             self.require_known()
+            if all(isinstance(part, Motion | Cycle) for part in self.components):  # the same for any readings
+                if "_system" not in vars(self):
+                    vars(self)["_system"] = self._build(series, None)
+                return cast(System, vars(self)["_system"])
+        return self._build(series, values)
+
+    def _build(self, series: Series, values: np.ndarray | None) -> System:
         settings = self._layout[0] if values is None else self._settings(values)
         blocks = [
             part.block(series, settings[:, own]) for part, own in zip(self.components, self._layout[2], strict=True)

@@ -46,9 +46,15 @@ class Readings(NamedTuple):
 
 def read_only(array: np.ndarray | None, ndim: int = 2) -> np.ndarray:
     """View an array as the one type that the kernels take for readings, copying only if they must."""
-    view = np.empty((0,) * ndim) if array is None else np.require(array, np.float64, ["C", "A"]).view()
+    if array is None:
+        return _UNUSED[ndim - 1]
+    view = np.ascontiguousarray(array, np.float64)
+    view = view.view() if view.flags.aligned else view.copy()
     view.flags.writeable = False
     return view
+
+
+_UNUSED = (read_only(np.empty(0)), read_only(np.empty((0, 0))))
 
 
 def require_size(n_states: int, n_sensors: int) -> None:
