@@ -21,6 +21,13 @@ def wave(rows, seed=0):
     return x, x + np.random.default_rng(seed).normal(0, 0.3, rows)
 
 
+def logistic(rows):
+    x = np.full(rows, 0.3)
+    for t in range(1, rows):
+        x[t] = 3.9 * x[t - 1] * (1 - x[t - 1])
+    return x
+
+
 def benchmark(name):
     return np.loadtxt(shared(f"data/nonlinear/{name}.csv"), delimiter=",", skiprows=1)[:, 1]
 
@@ -104,10 +111,16 @@ def test_a_lone_wild_reading_is_set_aside_but_a_leap_is_followed():
     assert not found.outlier.any() and np.abs(found.mean - x - leap).max() < 3
 
 
+def test_calibration_within_a_long_gap_in_a_chaotic_series():
+    x = logistic(500)
+    y = x + np.random.default_rng(2).normal(0, 0.05, 500)
+    y[300:400] = np.nan
+    found = un.denoise(y)
+    assert found.model.hidden > 0 and np.mean((np.abs(found.mean - x) < 1.96 * found.sd)[300:400]) > 0.9
+
+
 def test_a_diverging_candidate_is_never_returned(monkeypatch):
-    x = np.full(300, 0.3)
-    for t in range(1, 300):
-        x[t] = 3.9 * x[t - 1] * (1 - x[t - 1])
+    x = logistic(300)
     y = x + np.random.default_rng(2).normal(0, 0.05, 300)
     assert un.denoise(y).model.hidden > 0
 

@@ -89,8 +89,8 @@ class Contest:
         return min(self.candidates.values(), key=lambda candidate: candidate.penalised)
 
     def refit(self, y: np.ndarray, last: bool = False) -> None:
-        """Fit the candidates to the window at the end of y; with `last`, only those in contention."""
-        y, units = y[-WINDOW:], Units.of(y[-WINDOW:])
+        """Fit the candidates to a window of readings; with `last`, only those in contention."""
+        units = Units.of(y)
         if units is None:
             self.candidates.clear()
             return

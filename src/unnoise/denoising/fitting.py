@@ -73,6 +73,15 @@ def restandardised(shape: Shape, point: np.ndarray, stretch: float, shift: float
     return point
 
 
+def _most_noise(z: np.ndarray) -> float:
+    """A generous bound on the log noise variance: noise cannot exceed what nearly all steps between readings show.
+
+    Without it, a few huge jumps would leave the likelihood nearly indifferent to the noise.
+    """
+    step = np.quantile(np.abs(np.diff(z[z == z])), 0.98)  # 3.3 standard deviations, for noise alone
+    return max(2 * float(np.log(step / 2)), LOG_VARIANCES[0]) if step else LOG_VARIANCES[1]
+
+
 class Fitter:
     """The filters for one shape."""
 
@@ -117,6 +126,8 @@ class Fitter:
         Each group of weights has a Gaussian prior, re-estimated as MacKay does. A slight reward for the
         noise variance hands to the noise whatever the readings cannot tell from the signal.
         """
+        ceiling = np.array([LOG_VARIANCES[1], _most_noise(z)])
+        point = np.append(point[:-2], np.minimum(point[-2:], ceiling))
         p, groups, cost, level = self.shape.n_weights, self.shape.groups, self.cost(point, z), 1
         for _ in range(iterations):
             try:
@@ -127,6 +138,8 @@ class Fitter:
             information, gradient = A.T @ A + np.diag(prior), A.T @ b + np.append(-decay * point[:p], [0.0, 0.5])
             if not (np.isfinite(information).all() and np.isfinite(gradient).all()):
                 return None
+            if point[-1] >= ceiling[1] and gradient[-1] > 0:  # held at its bound
+                information[-1, -1] += 1e3
             size = np.diagonal(information) ** -0.5
             curvature, axes = np.linalg.eigh(information * size * size[:, None])
             curvature, axes = np.maximum(curvature, 1e-14), axes * size[:, None]
@@ -135,7 +148,7 @@ class Fitter:
                 step = axes @ (gradient @ axes / (curvature + _DAMPINGS[level]))
                 step[p:] = np.clip(step[p:], -3.0, 3.0)
                 trial = point + step
-                trial[p:] = np.clip(trial[p:], *LOG_VARIANCES)
+                trial[p:] = np.clip(trial[p:], LOG_VARIANCES[0], ceiling)
                 new = self.cost(trial, z)
                 gain = cost - new + decay @ (point[:p] ** 2 - trial[:p] ** 2) / 2
                 gain += 0.5 * (trial[-1] - point[-1])

@@ -43,15 +43,19 @@ def denoise(
             progress(int(np.diff(np.searchsorted(slots, [start, stop]))[0]))
 
     for k, column in enumerate(series.y.T):
-        even, doubted = np.full(slots[-1] + 1, np.nan), np.zeros(len(column), bool)
-        screen(column.copy(), doubted, wild := doubted.copy())
-        even[slots] = np.where(doubted, np.nan, column)
+        doubted, wild, even = (
+            np.zeros(len(column), bool),
+            np.zeros(len(column), bool),
+            np.full((2, slots[-1] + 1), np.nan),
+        )
+        screen(column.copy(), doubted, wild)
+        even[:, slots] = np.where([doubted, wild], np.nan, column)
         with np.errstate(all="ignore"):
-            smoothed, prediction = _denoise(even, np.random.default_rng(rng), advance)
-        found[:, :, k] = smoothed.mean[slots], np.sqrt(smoothed.variance[slots]), prediction[slots]
-        leaps = doubted & ~wild  # so far out that the reading itself says most
-        found[0, leaps, k], outlier[:, k] = column[leaps], wild
-        found[1, leaps, k] = np.maximum(found[1, leaps, k], smoothed.model.noise_sd)
+            smoothed, prediction = _denoise(even[0], even[1], np.random.default_rng(rng), advance)
+        found[:, :, k], outlier[:, k] = (
+            (smoothed.mean[slots], np.sqrt(smoothed.variance[slots]), prediction[slots]),
+            wild,
+        )
         models.append(smoothed.model)
     mean, sd, prediction, outlier = (series.labels.shaped(series.restored(part)) for part in (*found, outlier))
     return Denoised(mean, sd, prediction, outlier, models[0] if series.labels.flat else tuple(models), series=series)
@@ -80,9 +84,12 @@ def _slots(series: Series) -> np.ndarray:
 
 
 def _denoise(
-    y: np.ndarray, rng: np.random.Generator, advance: Callable[[int, int], None]
+    y: np.ndarray, tame: np.ndarray, rng: np.random.Generator, advance: Callable[[int, int], None]
 ) -> tuple[Smoothed, np.ndarray]:
-    """Each window of a long series is smoothed by the candidates fitted to it, so memory stays bounded."""
+    """Each window of a long series is smoothed by the candidates fitted to it, so memory stays bounded.
+
+    y lacks every reading that was doubted when it came, and `tame` only those that the next one showed to be wild.
+    """
     contest, parts, prediction = Contest(rng), list[Smoothed](), np.empty(len(y))
     errors, totals = np.zeros((len(SHAPES) + 2, 2)), np.zeros(TOTALS)
     for start, stop in stretches(len(y)):
@@ -90,9 +97,12 @@ def _denoise(
         rivals[:, :-2] = found[0].T
         blend(y[start:stop], rivals, errors, totals, prediction[start:stop])
         contest.judge(y[start:stop], found)
-        contest.refit(y[:stop], last=stop == len(y))
+        window = tame[max(stop - WINDOW, 0) : stop].copy()
+        for latest in np.flatnonzero(window == window)[-1:]:  # whether it is tame is not known yet
+            window[latest] = y[stop - len(window) + latest]
+        contest.refit(window, last=stop == len(y))
         if stop % WINDOW == 0 or stop == len(y):
-            parts.append(smooth_stretch(list(contest.candidates.values()), y, len(parts) * WINDOW, stop, rng))
+            parts.append(smooth_stretch(list(contest.candidates.values()), tame, len(parts) * WINDOW, stop, rng))
         advance(start, stop)
     means, variances, models = zip(*parts, strict=True)
     return Smoothed(np.concatenate(means), np.concatenate(variances), models[-1]), prediction

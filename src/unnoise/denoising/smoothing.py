@@ -11,6 +11,8 @@ from unnoise.models.autoregression import NeuralAutoregression
 
 _NEGLIGIBLE = 3.0  # a candidate whose penalised cost is so far above the best's is left out
 _ALLOWED = 1.0  # loss of log-likelihood
+_LONGEST_GAP = 8
+_STRAY = 6.0  # noise standard deviations between a network's estimate and the reading
 _DIRECTIONS = 8
 _NUDGE = 1e-3  # in standard errors
 
@@ -43,7 +45,7 @@ def _loosened(fitter: Fitter, point: np.ndarray, z: np.ndarray) -> np.ndarray:
 
 
 def _smoothed(candidate: Candidate, fitted: Fitted, y: np.ndarray, rng: np.random.Generator) -> Smoothed | None:
-    """None if the smoother diverges or does not follow the readings; NaN in a gap where it runs wild.
+    """None if the smoother diverges or does not follow the readings; NaN in rows where it runs wild.
 
     The variance includes what the doubt about the fitted values implies, to first order.
     """
@@ -66,8 +68,10 @@ def _smoothed(candidate: Candidate, fitted: Fitted, y: np.ndarray, rng: np.rando
         return None
     low, high, seen = np.nanmin(z), np.nanmax(z), z == z
     sane = (np.abs(mean - (low + high) / 2) < 2 * (high - low)) & (variance < np.inf)
-    if candidate.shape.hidden:
-        sane &= variance < (high - low) ** 2
+    if candidate.shape.hidden:  # over a long or uncertain gap a network's tangents say nothing, however sure they seem
+        gap = np.cumsum(seen)
+        lost = (np.bincount(gap) > _LONGEST_GAP + 1) | (np.bincount(gap, variance > 0.5) > 0)
+        sane &= np.where(seen, np.abs(z - mean) < _STRAY * r**0.5, ~lost[gap])
     variance = variance + np.fmin(doubt, np.where(seen, q + r, np.maximum(variance, 1.0)))
     model = NeuralAutoregression(
         *candidate.shape, scale * q**0.5, scale * r**0.5, weights=weights, direct=True, centre=centre, scale=scale
