@@ -114,7 +114,7 @@ def eliminate(U: Buffer, d: Buffer, start: int, stop: int, end: int) -> None:
                 rows[j, i] -= weight * rows[k, i]
         d[j] = where(U[j, j] > before * (ROUNDING * (j - start)), U[j, j], 0.0)
         inverse = reciprocal(d[j])
-        for i in along(U, 0, end):
+        for i in along(U, start, end):
             rows[j, i] = lead_with_one(rows[j, i] * inverse, j - i)
 
 

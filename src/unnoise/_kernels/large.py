@@ -5,9 +5,9 @@ orthogonalise. That loses digits where a pivot is far below its diagonal entry, 
 checks every pivot, and leaves the belief alone for `kalman.time_update` if one is small.
 """
 
-from .buffers import TILE, Buffer, along, block, like, span, strips, transposed
+from .buffers import TILE, Buffer, along, block, like, span, strip_of, strips, transposed
 from .jit import routine, step
-from .kalman import Belief, Dynamics, copy_matrix, eliminate, row_end
+from .kalman import Belief, Dynamics, eliminate, row_end
 from .lanes import Number, anywhere, magnitude, sqrt
 
 SMALLEST_PIVOT = 1e-5  # as a share of its diagonal entry: at most five digits are given up
@@ -56,8 +56,11 @@ def triangular_product(C: Buffer, U: Buffer, B: Buffer, n: int) -> None:
 def triangular_gram(P: Buffer, V: Buffer, n: int) -> None:
     """P = V' V for upper triangular V."""
     for i in along(P, 0, n):
-        for r in range(0, n, TILE):
+        for r in range(0, min(i + span(P), n), TILE):
             put(P, r, i, tile(V, r, V, i, 0, min(r + TILE, i + span(P), n)))
+    for j in range(n):
+        for i in range(0, strip_of(P, j) // TILE * TILE, TILE):
+            P[j, i], P[j, i + 1], P[j, i + 2], P[j, i + 3] = P[i, j], P[i + 1, j], P[i + 2, j], P[i + 3, j]
 
 
 @routine
@@ -98,7 +101,9 @@ def quick_time_update(belief: Belief, dynamics: Dynamics, work: Buffer, floor: B
             for i in along(W, r, end):
                 strips(scaled)[j, i] = d[j] * strips(work)[j, i]
 
-    copy_matrix(belief.U, work, n, end)
+    for j in range(n):
+        for i in along(W, j, end):
+            strips(belief.U)[j, i] = strips(work)[j, i]
     if end > n:
         for i in along(W, p, end):
             for r in range(p, min(i + width, end), TILE):
