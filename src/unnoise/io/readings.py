@@ -135,7 +135,7 @@ class Readings:
                 yield name, replace(self.take(rows), by=None, groups=None, group_names=(), group=name)
 
 
-def _unlisted(table: Table, wanted: Sequence[str]) -> list[str]:
+def unlisted(table: Table, wanted: Sequence[str]) -> list[str]:
     """Names given as a,b are two names, unless a column is so called."""
     return [
         part
@@ -144,13 +144,13 @@ def _unlisted(table: Table, wanted: Sequence[str]) -> list[str]:
     ]
 
 
-def _chosen(table: Table, wanted: Sequence[str], option: str) -> dict[int, str]:
+def chosen_columns(table: Table, wanted: Sequence[str], option: str) -> dict[int, str]:
     """The columns, each with the name to write: the user's spelling of it, or the file's if the user gave a number."""
-    found = {find_column(table.names, name, option, table.aliases): name.strip() for name in _unlisted(table, wanted)}
+    found = {find_column(table.names, name, option, table.aliases): name.strip() for name in unlisted(table, wanted)}
     return {k: table.names[k] if name == str(k + 1) else name for k, name in found.items()}
 
 
-def _default_values(table: Table, taken: set[int], request: Request) -> list[int]:
+def default_values(table: Table, taken: set[int], request: Request) -> list[int]:
     numeric = [k for k, kind in enumerate(table.kinds) if kind == "number" and k not in taken]
     unnamed_index = table.named and table.names[0] == "column1"
     found = [
@@ -217,17 +217,17 @@ def _in_time_order(table: Table, roles: Roles, readings: Readings) -> Readings:
 
 
 def _read_table(table: Table, request: Request) -> Readings:
-    chosen = _chosen(table, request.value, "--value")
-    errors = [find_column(table.names, name, "--error", table.aliases) for name in _unlisted(table, request.error)]
+    chosen = chosen_columns(table, request.value, "--value")
+    errors = [find_column(table.names, name, "--error", table.aliases) for name in unlisted(table, request.error)]
     by = [] if request.by is None else [find_column(table.names, request.by, "--by", table.aliases)]
     where = conditions(table, request.where)
     taken = {*chosen, *errors, *by, *(k for k, _ in where)}
-    wanted = _unlisted(table, request.time)
+    wanted = unlisted(table, request.time)
     roles = find_time(table, wanted, taken)
     if both := [k for k in chosen if k in (*roles.values(), *by)]:
         raise ValueError(f"column {table.names[both[0]]!r} cannot be the --value and also the --time or --by")
     if not chosen:
-        for k in _default_values(table, taken | set(roles.values()), request):
+        for k in default_values(table, taken | set(roles.values()), request):
             chosen[k] = table.names[k] if table.names[k] not in chosen.values() else f"{table.names[k]}_{k + 1}"
     if len(errors) not in (0, 1, len(chosen)):
         raise ValueError(f"--error names {len(errors)} columns for {len(chosen)} values; give one, or one for each")
@@ -244,7 +244,7 @@ def _read_table(table: Table, request: Request) -> Readings:
     if by:
         codes, names = table.coded(table.text(by[0]))
         readings = replace(
-            readings, by=_chosen(table, [str(request.by)], "--by")[by[0]], groups=codes, group_names=tuple(names)
+            readings, by=chosen_columns(table, [str(request.by)], "--by")[by[0]], groups=codes, group_names=tuple(names)
         )
     if not roles:
         table.notes.append("There is no time column, so the rows count as evenly spaced.")
@@ -253,7 +253,7 @@ def _read_table(table: Table, request: Request) -> Readings:
     first = next(iter(roles.values()))
     name = table.names[first] if len(roles) == 1 else "time"
     if len(wanted) == 1:
-        name = _chosen(table, wanted, "--time").popitem()[1]
+        name = chosen_columns(table, wanted, "--time").popitem()[1]
     if len(roles) > 1 or not wanted:
         table.notes.append(f"The time is taken from {listing([table.names[k] for k in roles.values()])}.")
     unit = "s" if times.dtype.kind == "M" or style.clock else table.units[first] or unit_in(table.names[first])

@@ -19,7 +19,7 @@ from unnoise.io.dates import parse_time
 from unnoise.io.formats import open_table
 from unnoise.io.layout import COMMENT, find_layout, split
 from unnoise.io.numbers import decimal_marks, is_missing, is_number, parse_number
-from unnoise.io.readings import Request, _chosen, _default_values, _unlisted
+from unnoise.io.readings import Request, chosen_columns, default_values, unlisted
 from unnoise.io.sql import database
 from unnoise.io.timecolumns import find_time, sampled_numbers, unix_tick
 from unnoise.io.wide import conditions
@@ -156,16 +156,16 @@ def find_columns(lines: list[str], request: Request) -> Columns | None:
     with database() as (connection, folder):
         (folder / "first").write_text("\n".join(lines) + "\n", encoding="utf-8")
         table = open_table(connection, folder, folder / "first", None, None)
-    chosen, where = _chosen(table, request.value, "--value"), conditions(table, request.where)
-    errors = [find_column(table.names, name, "--error", table.aliases) for name in _unlisted(table, request.error)]
+    chosen, where = chosen_columns(table, request.value, "--value"), conditions(table, request.where)
+    errors = [find_column(table.names, name, "--error", table.aliases) for name in unlisted(table, request.error)]
     by = [] if request.by is None else [find_column(table.names, request.by, "--by", table.aliases)]
     taken = {*chosen, *errors, *by, *(k for k, _ in where)}
-    roles = find_time(table, _unlisted(table, request.time), taken)
+    roles = find_time(table, unlisted(table, request.time), taken)
     if len(roles) > 1 and set(roles) != {"day", "clock"}:
         raise ValueError("watch takes its times from one column, or from a date and a time of day; or give --time none")
     if not chosen and len(filled) < 20 and "missing" in table.kinds and table.kinds.count("number") <= len(roles):
         return None
-    chosen = chosen or {k: table.names[k] for k in _default_values(table, taken | set(roles.values()), request)}
+    chosen = chosen or {k: table.names[k] for k in default_values(table, taken | set(roles.values()), request)}
     if len(errors) not in (0, 1, len(chosen)):
         raise ValueError(f"--error names {len(errors)} columns for {len(chosen)} values; give one, or one for each")
     marks = decimal_marks(cell for k in (*chosen, *errors) for cell in table.sample[k])
