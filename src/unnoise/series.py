@@ -32,8 +32,7 @@ class Labels:
         library = self.library or "pandas"
         if importlib.util.find_spec(library) is None:
             raise ImportError("to_frame() needs pandas for readings that came as an array; install it with pip")
-        importlib.import_module(library)
-        native = nw.from_dict(dict(columns), backend=nw.Implementation.from_backend(library)).to_native()
+        native = nw.from_dict(dict(columns), backend=importlib.import_module(library)).to_native()
         if self.index is not None:
             native.index = self.index
         return native
@@ -84,7 +83,7 @@ class Series:
 def as_floats(values: Any, name: str) -> np.ndarray:
     """Any container of numbers as a float64 array, with NaN for masked entries and nulls."""
     if isinstance(values, np.ma.MaskedArray):
-        return np.asarray(values.astype(np.float64).filled(np.nan))
+        return np.where(np.ma.getmaskarray(values), np.nan, np.asarray(values, np.float64))
     try:
         if _library(values) == "pandas":
             kinds = {dtype.kind for dtype in np.atleast_1d(values.dtypes)} if hasattr(values, "dtypes") else set()

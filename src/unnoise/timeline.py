@@ -55,7 +55,7 @@ class Timeline:
             return np.asarray(last + ahead * self.step)
         if _months(self.stamps) is None:
             last = last.astype(np.promote_types(last.dtype, "M8[s]" if self.step % 1 == 0 else "M8[us]"))
-            tick = np.timedelta64(1, np.datetime_data(last.dtype)[0])
+            tick = np.array(1, f"m8[{np.datetime_data(last.dtype)[0]}]")
             return np.asarray(
                 last + np.rint(ahead * self.step * (np.timedelta64(1, "s") / tick)).astype(np.int64) * tick
             )

@@ -431,8 +431,8 @@ def _set(context: Any, builder: Any, sig: Any, args: Any) -> Any:
 
 
 def _emit_copy(context: Any, builder: Any, sig: Any, args: Any) -> Any:
-    ends = [_entry(context, builder, signature(None, *sig.args[i : i + 2]), args[i : i + 2]) for i in (0, 2)]
-    cgutils.raw_memcpy(builder, *ends, args[4], 8 * _width(sig.args[0].number))
+    to, origin = (_entry(context, builder, signature(None, *sig.args[i : i + 2]), args[i : i + 2]) for i in (0, 2))
+    cgutils.raw_memcpy(builder, to, origin, args[4], 8 * _width(sig.args[0].number))
     return context.get_dummy_value()
 
 

@@ -1,43 +1,17 @@
 """The linear passes on a GPU. Each thread has one lane, and runs whole jobs with the source that the CPU runs."""
 
-import operator
 from typing import Any
 
-from llvmlite import ir
 from numba import cuda as _cuda
-from numba.core import cgutils
-from numba.extending import lower_builtin
 
-from . import buffers, fleet, lanes, linear
+from . import buffers, fleet, linear
 from .buffers import ONE, TWO, Size, Space
 from .history import History
-from .lanes import DOUBLE, INT32
 
 cuda: Any = _cuda
 
 # numba-cuda adopts only those lowerings that were defined outside Numba, and a decorator hides that this one was.
 buffers._next_strip.__module__ = buffers.__name__
-
-
-def _call(builder: Any, name: str, value: Any, on_cpu: Any = lanes._call) -> Any:
-    """NVVM lacks LLVM's mathematical intrinsics, so on a GPU call its own library, one entry at a time."""
-    if not builder.module.triple.startswith("nvptx"):
-        return on_cpu(builder, name, value)
-    callee = cgutils.get_or_insert_function(builder.module, ir.FunctionType(DOUBLE, [DOUBLE]), f"__nv_{name}")
-    if not isinstance(value.type, ir.VectorType):
-        return builder.call(callee, [value])
-    for i in map(INT32, range(value.type.count)):
-        value = builder.insert_element(value, builder.call(callee, [builder.extract_element(value, i)]), i)
-    return value
-
-
-lanes._call = _call
-
-
-@lower_builtin(operator.neg, lanes.Strip)
-def _negate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    """NVVM lacks the instruction `fneg` too."""
-    return builder.fsub(lanes.splat(builder, DOUBLE(-0.0), signature.args[0].width), args[0])
 
 
 _forward, _backward, _size_up = (

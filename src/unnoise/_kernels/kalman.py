@@ -6,6 +6,7 @@ that cov = U' diag(d) U. Nothing subtracts one covariance from another or invert
 *Diffuse states* have d = DIFFUSE, so large that the limit is reached to rounding. While any is left
 the steps run `delicate`: a sum that cancels to rounding becomes exactly 0, which keeps an infinite
 variance from leaking into states that are known. Exact sensors need the same care.
+That suits a few diffuse states; for many that mix, see `unnoise.models.start`.
 
 *Smoothing* doubles the width of the belief. The second block holds z of the step before, which
 rides through both updates. Afterwards it reads z_before = shift + J' z + noise, and `time_update`

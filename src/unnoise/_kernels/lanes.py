@@ -135,7 +135,11 @@ for _name, _code in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "=="}.i
 _operator(operator.ne, True, lambda b, x, y: b.fcmp_unordered("!=", x, y))
 
 declare(operator.neg, lambda a: a if isinstance(a, Floats) else None)
-lower_builtin(operator.neg, Floats)(lambda context, builder, signature, args: builder.fneg(args[0]))
+lower_builtin(operator.neg, Floats)(  # NVVM lacks `fneg`
+    lambda context, builder, signature, args: builder.fsub(
+        splat(builder, DOUBLE(-0.0), signature.args[0].width), args[0]
+    )
+)
 for _name in ("and_", "or_"):
     declare(getattr(operator, _name), lambda a, b: a if isinstance(a, Mask) and a == b else None)
     lower_builtin(getattr(operator, _name), Mask, Mask)(
@@ -145,6 +149,13 @@ for _name in ("and_", "or_"):
 
 def _call(builder: Any, name: str, value: Any) -> Any:
     kind = value.type
+    if builder.module.triple.startswith("nvptx"):  # NVVM lacks these intrinsics: call its library, entry by entry
+        callee = cgutils.get_or_insert_function(builder.module, ir.FunctionType(DOUBLE, [DOUBLE]), f"__nv_{name}")
+        if not isinstance(kind, ir.VectorType):
+            return builder.call(callee, [value])
+        for i in map(INT32, range(kind.count)):
+            value = builder.insert_element(value, builder.call(callee, [builder.extract_element(value, i)]), i)
+        return value
     suffix = f"v{kind.count}f64" if isinstance(kind, ir.VectorType) else "f64"
     callee = cgutils.get_or_insert_function(builder.module, ir.FunctionType(kind, [kind]), f"llvm.{name}.{suffix}")
     return builder.call(callee, [value])

@@ -74,7 +74,7 @@ def diagnose(residuals: np.ndarray, fitted: int = 0) -> Diagnostics:
     lags = int(np.clip(len(residuals) // 5, 1, 24))
     correlation, pairs = autocorrelation(residuals, lags)
     evidence, above = pairs * correlation**2, _chi_square_above(float(z @ z), len(z))
-    white_p = _chi_square_above(float(evidence.sum()), max(np.count_nonzero(pairs) - max(fitted - 1, 0), 2))
+    white_p = _chi_square_above(float(evidence.sum()), max(int(np.count_nonzero(pairs)) - max(fitted - 1, 0), 2))
     worst, size = int(evidence.argmax()), math.sqrt(z @ z / len(z))
     return Diagnostics(
         len(z),

@@ -43,9 +43,8 @@ def readings_of(series: Series) -> Readings:
 
 def joined(parts: list[Readings]) -> Readings:
     """Series that use the same arrays, end to end."""
-    return Readings(
-        *(one[0] if isinstance(one[0], float) else read_only(np.concatenate(one)) for one in zip(*parts, strict=True))
-    )
+    arrays = {name: [getattr(part, name) for part in parts] for name in Readings._fields if name != "gap"}
+    return parts[0]._replace(**{name: read_only(np.concatenate(own)) for name, own in arrays.items()})  # type: ignore[arg-type]
 
 
 def whole(readings: Readings) -> np.ndarray:
@@ -133,7 +132,8 @@ def new_history(out: Estimates, steps: int = 0, width: int = 1) -> History:
     if width == 1:
         links, shifts, origins = _arrays(rows, (n + 1, n), (n,), ())
         return History(out.mean, out.cov, links, shifts, origins.view(np.int64))
-    return History(*_arrays(steps * width, (n,), (n, n), (n + 1, n), (n,)), np.empty(steps, np.int64))
+    means, factors, links, shifts = _arrays(steps * width, (n,), (n, n), (n + 1, n), (n,))
+    return History(means, factors, links, shifts, np.empty(steps, np.int64))
 
 
 _NO_ESTIMATES = Estimates(*_arrays(0, (0,), (0, 0), (0,), (0,)))

@@ -156,7 +156,7 @@ class LinearGaussian(LinearModel):
         between = [e for e in entries if e.matrix in _COVARIANCES and e.place[0] != e.place[1]]
         for entry in entries:
             value = values[:, entry.unknown]
-            filled[entry.matrix][(slice(None), *entry.place)] = value**2 if entry.matrix in _COVARIANCES else value
+            np.moveaxis(filled[entry.matrix], 0, -1)[entry.place] = value**2 if entry.matrix in _COVARIANCES else value
         for name in {entry.matrix for entry in between}:
             cov, own = filled[name], [entry for entry in between if entry.matrix == name]
             sd, correlation = np.sqrt(np.diagonal(cov, axis1=1, axis2=2)), np.zeros_like(cov)

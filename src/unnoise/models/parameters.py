@@ -54,4 +54,4 @@ def unknown_sd(name: str, free: Free, guess: float, smallest: float) -> Unknown:
 def checked_count(value: Any, name: str, least: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value) or value % 1 or value < least:
         raise ValueError(f"{name} is {value!r}; give a whole number of {least} or more")
-    return math.floor(value)
+    return int(float(value))
