@@ -9,7 +9,7 @@ from unnoise.inference.fleet.fitted import FleetModel
 from unnoise.inference.fleet.members import Members, split
 from unnoise.inference.fleet.packed import Packed, pack, series_at
 from unnoise.inference.fleet.passes import Processor
-from unnoise.inference.verbs import serving as serving
+from unnoise.inference.verbs import serving
 from unnoise.models.base import LinearModel
 from unnoise.models.system import System
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from unnoise.inference.fleet.members import Members, split
-from unnoise.inference.fleet.results import FleetResult, report
+from unnoise.inference.fleet.results import FleetResult, failures_of
 from unnoise.inference.fleet.threads import run_tasks
 
 
@@ -26,7 +26,7 @@ def attempt(
 
 def one_by_one(function: Callable[[int], Any], members: Members, threads: int | None) -> FleetResult:
     results, problems = attempt(function, range(len(members)), threads)
-    return FleetResult(members, report(members, problems), results.__getitem__)
+    return FleetResult(members, failures_of(members, problems), results.__getitem__)
 
 
 def map_series(

@@ -12,7 +12,7 @@ from unnoise.inference.fleet.call import Call
 from unnoise.inference.fleet.each import one_by_one
 from unnoise.inference.fleet.packed import Packed, series_at
 from unnoise.inference.fleet.passes import jobs_of, run_fleet
-from unnoise.inference.fleet.results import FleetResult, report
+from unnoise.inference.fleet.results import FleetResult, failures_of
 from unnoise.models.system import System
 from unnoise.results import Estimate
 from unnoise.series import Labels, Series
@@ -84,7 +84,7 @@ def logliks(call: Call) -> tuple[np.ndarray, dict[Any, str]]:
     loglik = np.full(len(call.members), np.nan) if batch is None else run_fleet("loglik", *batch[:2], call.processor)[1]
     singles, problems = call.attempt(call.alone, np.flatnonzero(np.isnan(loglik)).tolist())
     loglik[list(singles)] = list(singles.values())
-    return loglik, report(call.members, problems)
+    return loglik, failures_of(call.members, problems)
 
 
 def estimate(call: Call) -> Any:
@@ -109,7 +109,7 @@ def estimate(call: Call) -> Any:
             array[members.rows(i)] = np.nan
         for i, single in singles.items():
             array[members.rows(i)], loglik[i] = getattr(single, name).reshape(-1, *array.shape[1:]), single.loglik
-    return _as_result(packed, out, loglik, state_names, report(members, problems))
+    return _as_result(packed, out, loglik, state_names, failures_of(members, problems))
 
 
 def _resident_estimate(call: Call, packed: Packed, system: System, state_names: tuple[str, ...]) -> Any:
@@ -124,7 +124,7 @@ def _resident_estimate(call: Call, packed: Packed, system: System, state_names: 
     loglik[failed] = np.nan
     problems = dict.fromkeys(failed, "its estimate is not finite") | call.attempt(call.alone, failed)[1]
     mean, cov, signal, sd = (array.reshape(count, len(array) // count, *array.shape[1:]) for array in out)
-    return ResidentEstimate(mean, cov, signal, sd, loglik, state_names, report(call.members, problems))
+    return ResidentEstimate(mean, cov, signal, sd, loglik, state_names, failures_of(call.members, problems))
 
 
 def worst_surprises(call: Call) -> np.ndarray:

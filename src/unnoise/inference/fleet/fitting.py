@@ -12,7 +12,7 @@ from unnoise.inference.fleet.fitted import FleetFit, FleetModel
 from unnoise.inference.fleet.members import Members
 from unnoise.inference.fleet.packed import Packed, series_at
 from unnoise.inference.fleet.passes import Processor, jobs_of
-from unnoise.inference.fleet.results import report
+from unnoise.inference.fleet.results import failures_of
 from unnoise.inference.fleet.threads import run_tasks
 from unnoise.inference.learnt import Fit, as_fit
 from unnoise.inference.optimiser import Coordinates, Optimum
@@ -147,7 +147,7 @@ def _as_fleet_fit(
     gathered: dict[str, Any],
     values: np.ndarray | None = None,
 ) -> FleetFit:
-    failures = report(members, problems)
+    failures = failures_of(members, problems)
     positions = {name: i for name, i in members.positions.items() if i not in problems}
     models = FleetModel(model, positions, lambda i: fit_at(i).model, values)
     return FleetFit(members, failures, fit_at, gathered | {"model": models})

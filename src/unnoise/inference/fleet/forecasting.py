@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from unnoise.inference.fleet.call import Call, serving
+from unnoise.inference.fleet.call import Call
 from unnoise.inference.fleet.each import one_by_one
 from unnoise.inference.fleet.estimates import estimate
 from unnoise.inference.fleet.fitted import FleetModel
@@ -13,6 +13,7 @@ from unnoise.inference.fleet.members import Members
 from unnoise.inference.fleet.packed import series_at
 from unnoise.inference.fleet.results import FleetResult
 from unnoise.inference.future import Horizon, cut_forecast, extend
+from unnoise.inference.verbs import serving
 from unnoise.results import Z95, Forecast
 
 

@@ -9,7 +9,7 @@ from unnoise.inference import fitting
 from unnoise.inference.fleet.call import Call
 from unnoise.inference.fleet.fitting import Scoring, residuals_of
 from unnoise.inference.fleet.packed import batches, series_at
-from unnoise.inference.fleet.results import report
+from unnoise.inference.fleet.results import failures_of
 from unnoise.inference.learnt import Fit, as_fit
 from unnoise.inference.optimiser import Coordinates
 from unnoise.models.base import LinearModel
@@ -72,7 +72,7 @@ def fit_pooled(call: Call) -> Fit:
     if family not in ("linear", "switching", "nonlinear") or "weights" in model.free:
         raise ValueError(f"series cannot be pooled with {method or model!r}; fit each with shared=False")
     pool = Pool(call)
-    report(call.members, pool.problems)
+    failures_of(call.members, pool.problems)
     if (scoring := pool.scoring) is not None:
         packed, which = scoring.packed, scoring.packed.ordinary
         first = which[batches(call.members.lengths[which], _DIAGNOSED)[0]]

@@ -42,7 +42,8 @@ def warn_of(failures: dict[Any, str], count: int) -> dict[Any, str]:
     return failures
 
 
-def report(members: Members, problems: dict[int, str]) -> dict[Any, str]:
+def failures_of(members: Members, problems: dict[int, str]) -> dict[Any, str]:
+    """The messages by the name of their series instead of its position. Warns of them."""
     return warn_of({members.names[i]: problems[i] for i in sorted(problems)}, len(members))
 
 
