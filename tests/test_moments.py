@@ -255,6 +255,13 @@ def test_frames_dates_and_durations():
     assert_allclose(un.track_moments(pl.Series("a", y), sd, 14).to_frame()["a_sd"], expected.sd)
 
 
+def test_the_number_of_threads_reaches_the_fleet_and_changes_nothing():
+    y = np.random.default_rng(0).normal(size=(3, 40, 1))
+    assert_allclose(un.track_moments(y, 0.5, 20, threads=1).var, un.track_moments(y, 0.5, 20, threads=3).var, rtol=0)
+    with pytest.raises(ValueError, match="threads"):
+        un.track_moments(y, 0.5, 20, threads=0)
+
+
 def test_a_fleet_is_tracked_series_by_series():
     pairs = {name: readings(seed, 2, 100 + seed) for seed, name in enumerate("ab")}
     fleet = un.track_moments({k: y for k, (y, _) in pairs.items()}, {k: sd for k, (_, sd) in pairs.items()}, 20)

@@ -28,6 +28,7 @@ def track_moments(
     learn_error_scale: bool = False,
     start: Sequence[float] | None = None,
     by: Any = None,
+    threads: int | None = None,
 ) -> Any:
     """Estimate the drifting mean and variance of a process from readings with known error bars.
 
@@ -46,6 +47,8 @@ def track_moments(
 
     `learn_error_scale` multiplies each column's error bars by the factor that predicts best, and widens the
     default method's intervals by the doubt about it. It warns, and keeps them, where the data cannot tell.
+
+    Several series (three axes, a list or dict, or `by=`) are tracked one by one, on `threads` threads.
     """
     recursions.check_method(method, start)
     if smooth and method != "grid":
@@ -60,7 +63,7 @@ def track_moments(
             "start": start,
         }
         each = partial(track_moments, window=window, **options)
-        return map_series(each, y, times=times, error_sd=error_sd, by=by)
+        return map_series(each, y, times=times, error_sd=error_sd, by=by, threads=threads)
     series = prepare(y, times, error_sd)
     timeline, (rows, width) = series.timeline, series.y.shape
     given = None if window is None else _window_in_time(window, timeline)
