@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from unnoise.cli.first_run import share_compiling
 from unnoise.cli.frame import Outcome, each_column, run
 from unnoise.cli.learning import Learning, learnt, plotted
 from unnoise.cli.options import Outputs, Source
@@ -50,6 +51,7 @@ def _forecast_column(readings: "Readings", learning: Learning, at: Any) -> Outco
 
     readings.require(3 if learning.model is None else 1)
     model, name, unit = learning.model_for(readings), readings.name, readings.units[0]
+    share_compiling()
     fit, ahead = forecast_automatically(readings.y, None, at, readings.times, readings.error_sd, model, learning.robust)
     parts = {"estimate": ahead.signal, "sd": ahead.reading_sd, "lower": ahead.lower, "upper": ahead.upper}
     table = readings.time_column(at) | {f"{name}_{suffix}": values for suffix, values in parts.items()}

@@ -5,6 +5,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from unnoise.cli import fleet_smooth
+from unnoise.cli.first_run import share_compiling
 from unnoise.cli.frame import Outcome, each_column, run, side_by_side
 from unnoise.cli.learning import Learning, learnt, plotted
 from unnoise.cli.options import Outputs, Source
@@ -22,6 +23,7 @@ def _estimated(readings: "Readings", learning: Learning) -> tuple["Estimate", Ou
 
     readings.require(3 if learning.model is None else 1)
     model = learning.model_for(readings)
+    share_compiling()
     fit, estimate = smooth_automatically(readings.y, readings.times, readings.error_sd, model, learning.robust)
     shape = readings.values.shape
     wild = np.reshape(getattr(estimate, "outlier", np.zeros(shape, bool)), shape)

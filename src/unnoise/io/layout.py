@@ -4,7 +4,7 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import pairwise
 
@@ -232,7 +232,7 @@ def _with_names(layout: Layout) -> Layout:
     """Tell the row of names from rows of units, groups and translations."""
     headers = layout.headers
     if not headers:
-        return Layout(**vars(layout) | {"units": [""] * layout.width})
+        return replace(layout, units=[""] * layout.width)
 
     def worth(row: list[str]) -> tuple[bool, bool, int, bool]:
         distinct = len({cell for cell in row if cell_kind(cell) == "text"})

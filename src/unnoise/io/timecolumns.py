@@ -139,7 +139,7 @@ def _given(table: Table, wanted: Sequence[str], free: Sequence[int]) -> Roles:
 
 def _rises(table: Table, column: int) -> bool:
     steps = np.diff(sampled_numbers(table, column))
-    return len(steps) > 0 and steps.any() and max(np.mean(steps >= 0), np.mean(steps <= 0)) > 0.9
+    return bool(len(steps) > 0 and steps.any() and max(np.mean(steps >= 0), np.mean(steps <= 0)) > 0.9)
 
 
 def _counts(table: Table, column: int) -> bool:

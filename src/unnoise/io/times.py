@@ -33,7 +33,9 @@ class TimeStyle:
         if self.tick and times.dtype.kind == "M":
             whole = times.astype(f"M8[{self.tick}]")
             exact = np.all(whole == times)
-            return whole.astype(np.int64) if exact else (times - np.datetime64(0, "s")) / np.timedelta64(1, self.tick)
+            return (
+                whole.astype(np.int64) if exact else (times - np.datetime64(0, "s")) / np.array(1, f"m8[{self.tick}]")
+            )
         if self.packed:
             digits = np.round((times // 3600 * 10000 + times // 60 % 60 * 100 + times % 60) * self.packed, 6)
             return digits.astype(np.int64) if np.all(digits % 1 == 0) else digits
@@ -210,7 +212,7 @@ def _refuse_repeated_hour(table: Table, column: int, local: np.ndarray) -> None:
         sunday_night = moment.weekday() == 6 and moment.hour <= 3 and moment.month in (3, 4, 9, 10, 11)
         if sunday_night and 0.45 < -steps[row] / _HOUR <= 1:
             problem = "the clock goes back here, as when daylight saving ends; give the --timezone, such as "
-            raise table.fault(row + 1, column, problem + "Europe/Berlin, or UTC to take the times as they stand")
+            raise table.fault(int(row) + 1, column, problem + "Europe/Berlin, or UTC to take the times as they stand")
 
 
 def _past_midnights(seconds: np.ndarray) -> np.ndarray:
@@ -252,13 +254,14 @@ def _numbers(table: Table, column: int, decimal: str | None) -> tuple[np.ndarray
     tick = unix_tick(seen)
     if np.all(values == np.floor(values)) and np.abs(values).max() < 9e18:
         if np.abs(values).max() > 2**53:
-            values = np.ma.filled(table.fetch(f"try_cast(c{column} AS BIGINT)")[0], values.astype(np.int64))
+            whole = table.fetch(f"try_cast(c{column} AS BIGINT)")[0]
+            values = np.where(np.ma.getmaskarray(whole), values.astype(np.int64), np.ma.getdata(whole))
         elif any(re.search("[.,]", cell) for cell in table.sample[column][:5]) and not tick:
             return values, TimeStyle()
         return values.astype(np.int64).astype(f"M8[{tick}]" if tick else np.int64), TimeStyle(bool(tick), tick)
     if tick is None:
         return values, TimeStyle()
-    seconds = values / (np.timedelta64(1, "s") / np.timedelta64(1, tick))
+    seconds = values / (np.timedelta64(1, "s") / np.array(1, f"m8[{tick}]"))
     return np.datetime64(0, "us") + _micros(seconds), TimeStyle(True, tick)
 
 
