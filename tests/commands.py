@@ -18,7 +18,7 @@ class Done:
         import pandas as pd
 
         assert self.code == 0, self.err
-        return pd.read_csv(io.StringIO(self.out), float_precision="round_trip")
+        return pd.read_csv(io.StringIO(self.out))
 
 
 def unnoise(*arguments):

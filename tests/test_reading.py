@@ -263,3 +263,18 @@ def test_published_files_in_their_own_layouts():
         for row, (time, reading) in ((seen[0], wanted["earliest"]), (seen[-1], wanted["latest"])):
             assert (times[row], readings.y[row]) == (np.datetime64(time), reading), name
         assert_allclose(np.nanmean(readings.y), wanted["mean"], atol=1e-6)
+
+
+@pytest.mark.parametrize("index", ["__index_level_0__", "__null_dask_index__"])
+def test_a_stored_index_is_no_value(read, index):
+    assert read(FRAME.assign(**{index: [3, 5, 9, 11, 12]}).to_parquet(), every_column=True).names == ("level",)
+
+
+def test_parquet_names_that_differ_only_in_case(read):
+    assert read(pd.DataFrame({"t": range(5), "T": LEVELS}).to_parquet(), value=["T"]).y.tolist() == LEVELS
+
+
+def test_stray_quotes_beside_a_quoted_separator(read):
+    remarks = ["x", '"a"b"c"', '","', '""', "y"]
+    text = "date,level,remark\n" + "".join(f"{row},{remark}\n" for row, remark in zip(ROWS, remarks, strict=True))
+    assert read(text).y.tolist() == LEVELS

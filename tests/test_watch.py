@@ -202,3 +202,19 @@ def test_killed_at_random_moments_while_a_file_grows(tmp_path, model):
     assert 0 < out.stat().st_size < len(expected)
     assert unnoise("watch", *arguments, "--no-follow").code == 0
     assert out.read_text() == expected
+
+
+def test_decodes_as_the_other_commands_do(tmp_path, model):
+    def saved(data, *options):
+        (tmp_path / "in.csv").write_bytes(data)
+        return unnoise("watch", tmp_path / "in.csv", "--no-follow", *model, *options)
+
+    text = "t,température\n0,1.5\n1,2.5\n\n2,2.0\n"
+    clean = saved(text.encode())
+    assert clean.table["température"].tolist() == [1.5, 2.5, 2.0]
+    assert saved(text.encode("cp1252")).out == saved(text.encode("utf-8-sig")).out == clean.out
+    assert saved(text.encode("cp850"), "--encoding", "cp850").out == clean.out
+    assert saved(text.replace("\n", "\r").encode()).out == clean.out
+    assert saved(text.replace("\n1,", "\n\0\0" + "1,").encode()).out == clean.out
+    assert "UTF-16" in saved(text.encode("utf-16")).err
+    assert "not known" in saved(text.encode(), "--encoding", "nonesuch").err

@@ -1,6 +1,7 @@
 """Tables and audio read back as written, text stays text, and a failed write leaves the old file whole."""
 
 import errno
+import json
 import os
 
 import numpy as np
@@ -40,6 +41,15 @@ def test_dates_are_as_short_as_they_can_be_and_keep_their_zone(tmp_path):
 def test_names_that_differ_only_in_case(tmp_path):
     write_table({"t": np.arange(2), "T": np.arange(2)}, tmp_path / "out.csv")
     assert (tmp_path / "out.csv").read_text() == "t,T\n0,0\n1,1\n"
+    columns = {"t": np.array(['a, "b"', "c\nd"], object), "T": np.array([0.1, np.nan])}
+    rows = [{"t": 'a, "b"', "T": 0.1}, {"t": "c\nd", "T": None}]
+    write_table(columns, tmp_path / "out.json")
+    write_table(columns, tmp_path / "out.jsonl")
+    assert json.loads((tmp_path / "out.json").read_text()) == rows
+    assert list(map(json.loads, (tmp_path / "out.jsonl").read_text().splitlines())) == rows
+    with pytest.warns(UserWarning, match="only in case"):
+        write_table(columns, tmp_path / "out.parquet")
+    assert list(pd.read_parquet(tmp_path / "out.parquet")) == ["t", "T_1"]
 
 
 def test_text_is_no_formula(tmp_path):

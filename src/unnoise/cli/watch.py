@@ -40,13 +40,6 @@ def _opened(outputs: Outputs, state: Path | None) -> Iterator[BinaryIO]:
         yield stack.enter_context(outputs.output.open("ab"))
 
 
-def _decoded(line: bytes, encoding: str | None) -> str:
-    try:
-        return line.decode(encoding or "utf-8", "replace").removeprefix("\ufeff")
-    except LookupError:
-        raise ValueError(f"--encoding {encoding} is not known") from None
-
-
 def watch(
     source: Source,
     outputs: Outputs,
@@ -68,11 +61,13 @@ def watch(
     """
     from unnoise.cli.watching import Settings, Watcher
     from unnoise.io import tail
+    from unnoise.io.formats import check_encoding
     from unnoise.streams import load_model, save_model
     from unnoise.streams.journal import Journal, Place
 
     if unserved := [name for name in ("timezone", "sheet", "scheduler") if getattr(source, name) is not None]:
         raise ValueError(f"watch does not take --{unserved[0]}")
+    check_encoding(source.encoding)
     check_outputs(source, outputs, [state, learning.save_model])
     models = learning.model and load_model(learning.model)
     watcher, place = Watcher(Settings(source.request(), models, learn, lag, learning.robust)), Place()
@@ -103,7 +98,7 @@ def watch(
                 elif fresh := place.fresh(lines):
                     if fresh[0][0] == 1:
                         watcher.skip_known_times()
-                    journal.commit(content, watcher.take([(n, _decoded(line, source.encoding)) for n, line in fresh]))
+                    journal.commit(content, watcher.take(tail.decoded(fresh, source.encoding)))
         except KeyboardInterrupt:
             if watcher.columns is None:
                 raise

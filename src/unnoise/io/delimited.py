@@ -7,6 +7,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from unnoise.io.layout import COMMENT, SPACES, Layout, find_layout, split
 from unnoise.io.sql import literal
 from unnoise.io.table import BLANK, EMPTY, LONG, SAMPLE, SHORT, WHOLE, Table
@@ -104,10 +106,11 @@ def _source(path: Path, separator: str, width: int) -> str:
 
 def _is_regular(body: str, separator: str, width: int) -> bool:
     """Whether DuckDB can take the rows as they are: quotes only around whole fields, and no row far too long."""
-    if quotes := body.count('"'):
-        opening = body.count(f'{separator}"') + body.count('\n"') + body.startswith('"')
-        closing = body.count(f'"{separator}') + body.count('"\n') + body.endswith('"')
-        if not 2 * opening == 2 * closing == quotes:
+    if '"' in body:
+        codes = np.frombuffer(f"\n{body}\n".encode(), np.uint8)
+        quotes = np.flatnonzero(codes == ord('"'))
+        outside = np.concatenate([codes[quotes[::2] - 1], codes[quotes[1::2] + 1]])
+        if not np.all((outside == ord(separator)) | (outside == ord("\n"))):
             return False
     others = bytes(set(range(256)) - set(f'{separator}"\n'.encode()))
     skeletons = [line.split(b'"') for line in set(body.encode().translate(None, others).split(b"\n"))]

@@ -1,5 +1,6 @@
 """Opening a file of any supported format, told by its content, as a Table."""
 
+import codecs
 import datetime
 import glob
 import gzip
@@ -18,12 +19,19 @@ from unnoise.io.sql import identifier, literal
 from unnoise.io.table import SAMPLE, Table
 
 
+def check_encoding(encoding: str | None) -> None:
+    try:
+        codecs.lookup(encoding or "utf-8")
+    except LookupError:
+        raise ValueError(f"--encoding {encoding!r} is not known; give one like cp1250 or shift_jis") from None
+
+
 def decode(data: bytes, encoding: str | None = None) -> str:
     """Bytes as text, with line feeds for line ends."""
     from bs4 import UnicodeDammit
 
     if not data.strip(b"\xef\xbb\xbf\xff\xfe"):
-        raise ValueError("the file is empty")
+        return ""
     text = UnicodeDammit(data, [encoding] if encoding else [], user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
@@ -53,13 +61,11 @@ def open_table(
     with path.open("rb") as file:
         magic = file.read(4)
     if magic == b"PAR1":
-        scan = f"read_parquet({literal(glob.escape(str(path.resolve())))}, hive_partitioning = false)"
-        found = connection.sql(f"FROM {scan}")
-        connection.execute("SET TimeZone = 'UTC'")
-        return _typed_table(connection, scan, {name: identifier(name) for name in found.columns})
+        return _parquet_table(connection, path)
     if magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
         return _sheet_table(connection, folder, path, sheet)
-    text = decode(path.read_bytes(), encoding)
+    if not (text := decode(path.read_bytes(), encoding)):
+        raise ValueError("the file is empty")
     if len(re.findall(r"[\x00-\x08]", text[:200])) > 2:
         raise ValueError(
             "the file is not a table in text, Parquet, JSON, xlsx or GPX; if it is text, give its --encoding"
@@ -83,6 +89,18 @@ def _typed_table(connection: Any, scan: str, columns: dict[str, str]) -> Table:
     rows = connection.sql(f"SELECT coalesce(COLUMNS('^c')::VARCHAR, '') FROM (FROM {source} LIMIT {SAMPLE})").fetchall()
     sample = [[row[k] for row in rows] for k in range(len(columns))]
     return Table(connection, source, list(columns), sample, units=[""] * len(columns), line_word="row", types=types)
+
+
+def _parquet_table(connection: Any, path: Path) -> Table:
+    file = literal(glob.escape(str(path.resolve())))
+    scan = f"read_parquet({file}, hive_partitioning = false)"
+    stored = {name for (name,) in connection.sql(f"SELECT name FROM parquet_schema({file})").fetchall()}
+    columns: dict[str, str] = {}
+    for name in connection.sql(f"FROM {scan}").columns:
+        own = name.rpartition("_")[0]  # beside t, DuckDB calls T "T_1"
+        columns[own if name not in stored and own in stored and own not in columns else name] = identifier(name)
+    connection.execute("SET TimeZone = 'UTC'")
+    return _typed_table(connection, scan, columns)
 
 
 def _json_table(connection: Any, folder: Path, text: str) -> Table:

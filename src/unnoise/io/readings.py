@@ -1,6 +1,5 @@
 """The one reader behind every command: a file becomes times, values, error bars and groups, in time order."""
 
-import codecs
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -10,7 +9,7 @@ import numpy as np
 
 from unnoise.io.audio import is_audio, read_audio
 from unnoise.io.columns import bare, find_column, listing, name_matches, position_columns, unit_in
-from unnoise.io.formats import open_table
+from unnoise.io.formats import check_encoding, open_table
 from unnoise.io.numbers import find_sentinels, is_number, parse_number
 from unnoise.io.sql import database
 from unnoise.io.table import Table
@@ -18,9 +17,7 @@ from unnoise.io.timecolumns import Roles, find_time
 from unnoise.io.times import TimeStyle, read_times
 from unnoise.io.wide import conditions, turned
 
-_BOOKKEEPING = re.compile(
-    r"|#|id|index|row|n[or]\.?|record|unnamed: \d+|decimal date|_*index_level_\d+_*|_*null_dask_index_*"
-)
+_BOOKKEEPING = re.compile(r"|#|id|index|row|n[or]\.?|record|unnamed: \d+|decimal date|index level \d+|null dask index")
 
 _TIME_UNITS = dict.fromkeys(("s", "sec", "secs", "seconds"), "s") | dict.fromkeys(("mjd", "jd", "day", "days"), "day")
 _TIME_UNITS |= {"ms": "ms", "millis": "ms", "year": "year", "min": "min", "minutes": "min", "hours": "h"}
@@ -277,10 +274,7 @@ def read_readings(path: Path, request: Request | None = None) -> Readings:
     request = request or Request()
     if request.decimal not in (None, ".", ","):
         raise ValueError(f"--decimal is {request.decimal!r}; give a point or a comma")
-    try:
-        codecs.lookup(request.encoding or "utf-8")
-    except LookupError:
-        raise ValueError(f"--encoding {request.encoding!r} is not known; give one like cp1250 or shift_jis") from None
+    check_encoding(request.encoding)
     if is_audio(path):
         return _read_audio(path, request)
     try:

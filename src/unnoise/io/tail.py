@@ -1,5 +1,6 @@
 """Reading a table row by row as it is written, from a pipe or a growing file."""
 
+import codecs
 import json
 import math
 import os
@@ -16,7 +17,7 @@ import numpy as np
 
 from unnoise.io.columns import find_column
 from unnoise.io.dates import parse_time
-from unnoise.io.formats import open_table
+from unnoise.io.formats import decode, open_table
 from unnoise.io.layout import COMMENT, find_layout, split
 from unnoise.io.numbers import decimal_marks, is_missing, is_number, parse_number
 from unnoise.io.readings import Request, chosen_columns, default_values, unlisted
@@ -25,7 +26,7 @@ from unnoise.io.timecolumns import find_time, sampled_numbers, unix_tick
 from unnoise.io.wide import conditions
 
 LONGEST_LINE = 1 << 20
-MOST_TITLES = 500  # lines before the first row of data
+MAX_TITLES = 500  # lines before the first row of data
 _POLL = 0.05
 _CHUNK = 1 << 16  # what a pipe holds
 _JSON = "json"
@@ -56,6 +57,13 @@ def follow(path: Path, wait: bool, waiting: Callable[[], None]) -> Iterator[list
         if not grows:
             return
         yield None
+
+
+def decoded(lines: list[tuple[int, bytes]], encoding: str | None) -> list[tuple[int, str]]:
+    """Numbered lines as text, without the NULs that a logger leaves when it loses power."""
+    if lines[0][0] == 1 and lines[0][1].startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise ValueError("watch cannot follow text in UTF-16; write it as UTF-8")
+    return [(number, row) for number, line in lines for row in decode(line, encoding).replace("\0", "").split("\n")]
 
 
 def _is_replaced(path: Path, file: Any) -> bool:
@@ -145,13 +153,13 @@ def _json_cells(line: str, names: Sequence[str]) -> list[str]:
 
 def find_columns(lines: list[str], request: Request) -> Columns | None:
     """Choose the columns as the other commands do, from the lines so far. None until a row of data is among them."""
-    lines = lines[:MOST_TITLES]
+    lines = lines[:MAX_TITLES]
     filled = [line for line in lines if line.strip(' \t,;"') and not _COMMENT.match(line)]
     in_json = bool(filled) and filled[0].lstrip().startswith("{")
     layout = find_layout(lines) if filled and not in_json else None
     if not in_json and (layout is None or not layout.data_columns or layout.start >= len(lines)):
-        if len(lines) == MOST_TITLES:
-            raise ValueError(f"there is no row of numbers in the first {MOST_TITLES} lines")
+        if len(lines) == MAX_TITLES:
+            raise ValueError(f"there is no row of numbers in the first {MAX_TITLES} lines")
         return None
     with database() as (connection, folder):
         (folder / "first").write_text("\n".join(lines) + "\n", encoding="utf-8")

@@ -5,6 +5,7 @@ import io
 import re
 import shutil
 import sys
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -99,22 +100,36 @@ def _write_xlsx(columns: dict[str, np.ndarray], path: Path) -> None:
         raise error.args[0] from None
 
 
+def _keeping_case(names: list[str], expressions: list[str], suffix: str) -> tuple[str, str]:
+    """What to select and the options of COPY, for names such as t and T, which DuckDB would make t and T_1."""
+    if "json" in TABLE_FORMATS[suffix]:
+        pairs = ", ".join(f"{literal(name)}, {expression}" for name, expression in zip(names, expressions, strict=True))
+        array = ", PREFIX '[\n', NEW_LINE ',\n', SUFFIX '\n]\n'" * (suffix == ".json")
+        return f"json_object({pairs})", f"FORMAT csv, HEADER false, QUOTE '', ESCAPE '', DELIMITER '\n'{array}"
+    header = io.StringIO()
+    csv.writer(header, delimiter="\t" if suffix == ".tsv" else ",", lineterminator="\n").writerow(names)
+    return ", ".join(
+        expressions
+    ), f"{TABLE_FORMATS[suffix]}, HEADER false, PREFIX {literal(header.getvalue())}, SUFFIX '\n'"
+
+
 def _write_text_or_parquet(columns: dict[str, np.ndarray], path: Path, suffix: str, utc: bool) -> None:
-    scanned, listed = {}, []
-    for k, (name, values) in enumerate(columns.items()):
+    scanned, expressions, options = {}, [], TABLE_FORMATS[suffix]
+    for k, values in enumerate(columns.values()):
         scanned[f"c{k}"], expression = _column(f"c{k}", values, suffix, utc)
-        listed.append(f"{expression} AS {identifier(csv_text(name) if 'csv' in TABLE_FORMATS[suffix] else name)}")
-    options = TABLE_FORMATS[suffix]
-    if "csv" in options and len({name.lower() for name in columns}) < len(columns):  # DuckDB would rename T beside t
-        header = io.StringIO()
-        csv.writer(header, delimiter="\t" if suffix == ".tsv" else ",", lineterminator="\n").writerow(
-            map(csv_text, columns)
-        )
-        options += f", HEADER false, PREFIX {literal(header.getvalue())}, SUFFIX '\n'"
+        expressions.append(expression)
+    names = [csv_text(name) if "csv" in options else name for name in columns]
+    listed = ", ".join(f"{sql} AS {identifier(name)}" for sql, name in zip(expressions, names, strict=True))
+    if len({name.lower() for name in names}) < len(names):
+        if suffix == ".parquet":
+            warnings.warn(
+                "in Parquet, a name that differs from an earlier one only in case gets _1 added", stacklevel=2
+            )
+        else:
+            listed, options = _keeping_case(names, expressions, suffix)
     with database() as (connection, _):
         connection.register("result", scanned)
-        query = f"SELECT {', '.join(listed)} FROM result"
-        connection.execute(f"COPY ({query}) TO {literal(path.absolute())} ({options})")
+        connection.execute(f"COPY (SELECT {listed} FROM result) TO {literal(path.absolute())} ({options})")
 
 
 def write_table(columns: Mapping[str, np.ndarray], path: Path | None = None, utc: bool = False) -> None:
