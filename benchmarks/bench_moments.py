@@ -76,7 +76,7 @@ def close_to_ewm(found, peer):
 
 def streamed(y, sd):
     live = OnlineMoments(WINDOW)
-    return [live.update(*row) for row in zip(y, sd, strict=True)][-1].mean
+    return [live.update(v, error_sd=e) for v, e in zip(y, sd, strict=True)][-1].mean
 
 
 def refitted(y, sd):

@@ -49,6 +49,7 @@ def linear(**changes):
         (lambda: un.fit(un.local_level(), Y * np.nan), "too few readings"),
         (lambda: un.forecast(LEVEL, Y), "either steps="),
         (lambda: un.forecast(LEVEL, Y, -1), "steps is -1"),
+        (lambda: un.select_model([Y, Y]), "several series"),
         (lambda: un.select_model([1.0, np.nan, 2.0]), "at least 3"),
     ],
 )

@@ -1,5 +1,7 @@
 """Maximum likelihood against a general optimiser on the dense likelihood, and against simulation."""
 
+import pickle
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -83,6 +85,11 @@ def test_pooling_maximises_the_sum_of_likelihoods():
     fitted = un.fit(un.local_level(), pool)
     best = minimize(lambda v: -sum(un.loglik(un.local_level(*np.abs(v)), y) for y in pool), [0.4, 1.0])
     assert_allclose(list(fitted.params.values()), np.abs(best.x), rtol=1e-3)
+
+
+def test_a_fit_can_return_from_another_process():
+    fitted = un.fit(un.local_level(), un.simulate(un.local_level(1, 1), 100).y)
+    assert pickle.loads(pickle.dumps(fitted)).summary() == fitted.summary()
 
 
 def test_the_summary_says_when_the_model_is_wrong():

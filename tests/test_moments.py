@@ -206,7 +206,7 @@ def test_a_stream_equals_the_batch(method):
     t = np.cumsum(np.random.default_rng(8).exponential(size=300))
     y[[0, 40, 41]] = np.nan
     live = OnlineMoments(25, method=method)
-    rows = [live.update(*row) for row in zip(y, sd, t, strict=True)]
+    rows = [live.update(v, error_sd=e, time=at) for v, e, at in zip(y, sd, t, strict=True)]
     streamed = [[row.mean, *row.mean_interval, row.var, *row.var_interval] for row in rows]
     assert_allclose(streamed, table(un.track_moments(y, sd, 25, times=t, method=method)), rtol=1e-3, atol=1e-6)
 
@@ -216,13 +216,13 @@ def test_a_stream_keeps_constant_memory_and_survives_a_bad_reading():
     pairs = y.reshape(-1, 2)
     sizes = set()
     for row in pairs[:-1]:
-        live.update(row, 0.5)
+        live.update(row, error_sd=0.5)
         sizes.add(len(pickle.dumps(live)))
     assert len(sizes) == 1
     for bad in ((np.inf, 1.0), (1e30, 1.0), (1.0, 2.0, 3.0)):
         with pytest.raises(ValueError, match="y"):
-            live.update(bad, 0.5)
-    assert_allclose(live.update(pairs[-1], 0.5).var, un.track_moments(pairs, 0.5, 30).var[-1], rtol=1e-4)
+            live.update(bad, error_sd=0.5)
+    assert_allclose(live.update(pairs[-1], error_sd=0.5).var, un.track_moments(pairs, 0.5, 30).var[-1], rtol=1e-4)
 
 
 @pytest.mark.parametrize("method", ["grid", "extension"])

@@ -10,7 +10,7 @@ from commands import unnoise
 from matplotlib.image import imread
 
 import unnoise as un
-from unnoise.report.canvas import MOST_DRAWN, draw_readings, panels
+from unnoise.report.canvas import MAX_DRAWN, draw_readings, panels
 from unnoise.report.words import duration
 
 NAME = r"<script>alert(1)</script> $\bad{$ {{7*7}} [mV]"
@@ -43,7 +43,7 @@ def test_a_long_series_is_thinned_without_losing_its_spikes():
     y[[123_457, -1]] = 50, -60
     draw_readings(axes, np.arange(len(y)), y)
     drawn = axes.lines[0].get_ydata()
-    assert len(drawn) < 8 * MOST_DRAWN and (drawn.max(), drawn.min()) == (50, -60)
+    assert len(drawn) < 8 * MAX_DRAWN and (drawn.max(), drawn.min()) == (50, -60)
 
 
 def test_durations_take_the_unit_that_suits_them():

@@ -179,6 +179,13 @@ def is_fleet(y: Any) -> bool:
     return any(np.size(item) != len(y[0]) for item in y) or (not isinstance(y[0], list | tuple) and len(y[0]) > len(y))
 
 
+def prepare_one(y: Any, times: Any = None, error_sd: Any = None) -> Series:
+    """`prepare` for a job that has no form for fleets, and would otherwise take their series for rows."""
+    if is_fleet(y):
+        raise ValueError("y holds several series, and this takes one; run it on each with map_series(function, y)")
+    return prepare(y, times, error_sd)
+
+
 def typical_change(y: np.ndarray) -> np.ndarray:
     """For each column, the root mean square step between readings, or 1 where there is none."""
     sizes = np.ones(y.shape[1])

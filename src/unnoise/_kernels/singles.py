@@ -4,13 +4,14 @@ The operators and `where` come from `lanes`. The Python bodies say what each fun
 """
 
 import math
+import operator
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import lower_cast, models, register_model
+from numba.extending import lower_builtin, lower_cast, models, register_model
 
 from .jit import step
 from .lanes import INT32, INT64, Floats, Number, primitive, splat, where
@@ -39,6 +40,11 @@ class _SinglesModel(models.PrimitiveModel):
 @lower_cast(types.Integer, Singles)
 def _repeat(context: Any, builder: Any, source: Any, target: Singles, value: Any) -> Any:
     return splat(builder, context.cast(builder, value, source, types.float32), RUN)
+
+
+@lower_builtin(operator.neg, Singles)
+def _negate(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+    return builder.fneg(args[0])
 
 
 def _vectorised(emit: Any) -> Any:

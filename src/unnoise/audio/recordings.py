@@ -13,7 +13,7 @@ from unnoise.audio.transform import frame_size
 from unnoise.series import Labels, as_table
 
 SEGMENT = 400  # frames of the usual size, or about 13 s, over which the noise is taken as steady
-MOST_CHANNELS = 256
+MAX_CHANNELS = 256
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -49,7 +49,7 @@ class CleanAudio:
 
 def _checked(samples: Any, first_frame: int) -> tuple[np.ndarray, Labels]:
     values, labels = as_table(samples, "samples")
-    if values.shape[1] > MOST_CHANNELS:
+    if values.shape[1] > MAX_CHANNELS:
         raise ValueError(f"samples has shape {values.shape}; give (frames, channels), with time first")
     if np.isnan(values).any():
         raise ValueError(

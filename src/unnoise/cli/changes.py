@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from unnoise.changes import Changes
     from unnoise.io.readings import Readings
 
-MOST_LISTED = 10
+MAX_LISTED = 10
 DAY = 86400.0
 
 
@@ -66,14 +66,14 @@ def _texts(times: Any) -> Any:
 
 def _summary(found: "Changes", readings: "Readings", table: dict[str, Any]) -> list[str]:
     count, names = len(found.locations), ", ".join(readings.names)
-    when, earliest, latest = (_texts(times[:MOST_LISTED]) for times in list(table.values())[:3])
+    when, earliest, latest = (_texts(times[:MAX_LISTED]) for times in list(table.values())[:3])
     lines = [f"{count or 'No'} change{'s' * (count > 1)} in {names}."]
-    for i in range(min(count, MOST_LISTED)):
+    for i in range(min(count, MAX_LISTED)):
         first, last = earliest[i], latest[i]
         span = f"95%: {first} to {last}; " * bool(first != last)
         chance = f"probability {min(found.confidence[i], 0.99):.2f}{' or more' * bool(found.confidence[i] > 0.99)}"
         lines.append(f"  {readings.time_name} {when[i]} ({span}{chance}): {_described(found, readings, i)}.")
-    lines += [f"  ... and {count - MOST_LISTED} more."] * (count > MOST_LISTED)
+    lines += [f"  ... and {count - MAX_LISTED} more."] * (count > MAX_LISTED)
     step, outliers, memory = found.series.timeline.step, int(found.outlier.sum()), found.autocorrelation.max()
     allowed = [f"a season of {period / step:.3g} readings" for period in found.periods]
     allowed += [f"{outliers} outlier{'s' * (outliers > 1)}"] * (outliers > 0)

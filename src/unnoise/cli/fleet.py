@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from unnoise.cli.console import announce_compiling, progress
-from unnoise.cli.frame import MOST_SHOWN, Job, Outcome, check_outputs, deliver, for_groups
+from unnoise.cli.frame import MAX_SHOWN, Job, Outcome, check_outputs, deliver, for_groups
 from unnoise.cli.options import Outputs, Source
 
 if TYPE_CHECKING:
@@ -158,7 +158,7 @@ def run_in_parts(
 
 def failures_in_words(by: str, failed: dict[str, str]) -> list[str]:
     lines = [
-        f"{by} {name} failed and has no rows in the output: {why}" for name, why in islice(failed.items(), MOST_SHOWN)
+        f"{by} {name} failed and has no rows in the output: {why}" for name, why in islice(failed.items(), MAX_SHOWN)
     ]
     return lines + [f"... and {len(failed) - len(lines)} more failed; --json lists them all."] * (
         len(failed) > len(lines)
@@ -170,6 +170,6 @@ def _summed_up(by: str, tallies: list[dict[str, Any]]) -> Outcome:
     failed = {name: why for tally in tallies for name, why in tally["failed"].items()}
     notes = list(dict.fromkeys(note for tally in tallies for note in tally["notes"]))
     methods = list(dict.fromkeys(tally["method"] for tally in tallies if tally["method"]))
-    summary = [f"Read {rows} rows in {series} groups, in {len(tallies)} part(s).", *notes[:MOST_SHOWN], *methods]
+    summary = [f"Read {rows} rows in {series} groups, in {len(tallies)} part(s).", *notes[:MAX_SHOWN], *methods]
     facts = {"rows": rows, "series": series, "notes": notes, "failed": failed}
     return Outcome(None, summary + failures_in_words(by, failed), facts)

@@ -14,7 +14,7 @@ from unnoise.cli.options import Outputs, Source
 if TYPE_CHECKING:
     from unnoise.io.readings import Readings
 
-MOST_STEPS = 1_000_000
+MAX_STEPS = 1_000_000
 
 
 def _future(readings: "Readings", steps: int | None, until: str | None, day_first: bool | None) -> Any:
@@ -32,8 +32,8 @@ def _future(readings: "Readings", steps: int | None, until: str | None, day_firs
             kind = "date" if timeline.dated else "number"
             raise ValueError(f"--until {until} must be a {kind} after the last time, {past[-1]}")
         span = (end - past[-1]) / (np.timedelta64(1, "s") if timeline.dated else 1)
-        if (steps := int(span / timeline.step) + 2) > MOST_STEPS:
-            raise ValueError(f"--until {until} is {steps} steps ahead, and the most is {MOST_STEPS}")
+        if (steps := int(span / timeline.step) + 2) > MAX_STEPS:
+            raise ValueError(f"--until {until} is {steps} steps ahead, and the most is {MAX_STEPS}")
     times = timeline.following(steps or int(np.clip(timeline.size // 10, 12, 1000)))
     if timeline.dated and timeline.step == 86400 and timeline.size > 10 and np.is_busday(past.astype("M8[D]")).all():
         day = past[-1].astype("M8[D]")
@@ -88,7 +88,7 @@ def forecast(
             "--steps",
             "--horizon",
             min=1,
-            max=MOST_STEPS,
+            max=MAX_STEPS,
             metavar="N",
             help="Steps ahead, at the usual gap. By default a tenth of the rows, from 12 to 1000.",
         ),

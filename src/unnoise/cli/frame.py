@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from unnoise.io.readings import Readings
 
 PLOT_FORMATS = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
-MOST_SHOWN = 12  # groups or columns that get a summary and plots; --json has them all
+MAX_SHOWN = 12  # groups or columns that get a summary and plots; --json has them all
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ def _stacked(label: str, outcomes: dict[str, Outcome]) -> dict[str, Any] | None:
 
 def combined(table: dict[str, Any] | None, key: str, outcomes: dict[str, Outcome], prefix: str = "") -> Outcome:
     """One outcome with this table, and the summaries, facts and plots of several under their names."""
-    shown = dict(list(outcomes.items())[:MOST_SHOWN])
+    shown = dict(list(outcomes.items())[:MAX_SHOWN])
     summary = [line for name, one in shown.items() for line in (f"{prefix}{name}:", *(f"  {s}" for s in _lines(one)))]
     if len(outcomes) > len(shown):
         summary.append(f"... and {len(outcomes) - len(shown)} more; --json lists them all.")

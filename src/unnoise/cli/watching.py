@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from unnoise.cli.console import say
-from unnoise.cli.frame import MOST_SHOWN, Outcome
+from unnoise.cli.frame import MAX_SHOWN, Outcome
 from unnoise.io.numbers import is_sentinel_code
 from unnoise.io.readings import Request
 from unnoise.io.tail import Columns, find_columns
@@ -21,7 +21,7 @@ from unnoise.streams.encoding import decode, encode
 from unnoise.streams.rows import pack_stamp, unpack_stamp
 from unnoise.streams.tracker import Tracker, Verdict
 
-MOST_TRACKED = 10_000  # groups times columns
+MAX_TRACKED = 10_000  # groups times columns
 _PLOTTED = 5000  # the newest rows, which --plot and --report show
 _SUFFIXES = ("", "_estimate", "_sd", "_lower", "_upper", "_outlier", "_change")
 _DAY = 86400.0
@@ -86,8 +86,8 @@ class Watcher:
     def _tracker(self, group: str, k: int) -> Tracker:
         assert self.columns is not None
         if (group, k) not in self.trackers:
-            if len(self.trackers) == MOST_TRACKED:
-                raise ValueError(f"watch follows at most {MOST_TRACKED} series")
+            if len(self.trackers) == MAX_TRACKED:
+                raise ValueError(f"watch follows at most {MAX_TRACKED} series")
             settings = self.settings
             model = settings.model_for(group, self.columns.value_names[k])
             self.trackers[group, k] = Tracker(model, settings.learn, settings.lag, settings.robust)
@@ -199,7 +199,7 @@ class Watcher:
     def outcome(self) -> Outcome:
         counts, models = self.counts, self.models()
         summary = [f"Watched {counts['rows']} rows: {counts['outliers']} outlier(s) and {counts['changes']} change(s)."]
-        summary += [f"{name}: {model!r}" for name, model in list(models.items())[:MOST_SHOWN]]
+        summary += [f"{name}: {model!r}" for name, model in list(models.items())[:MAX_SHOWN]]
         notes = {
             "unused": "reading(s) could not be used.",
             "codes": "code(s) such as -999 counted as missing (--missing none keeps them).",

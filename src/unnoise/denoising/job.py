@@ -10,7 +10,7 @@ from unnoise.denoising.contest import SHAPES, WINDOW, Contest, stretches
 from unnoise.denoising.result import Denoised
 from unnoise.denoising.smoothing import Smoothed, smooth_stretch
 from unnoise.inference.verbs import Seed
-from unnoise.series import Series, prepare
+from unnoise.series import Series, prepare_one
 
 _JITTER = 0.3  # how far a gap may lie from a whole number of steps
 _MOST_BLANK = 1_000_000  # rows to add for the gaps in `times`, beyond ten for each reading
@@ -31,7 +31,7 @@ def denoise(
         from unnoise.audio import denoise_audio
 
         return denoise_audio(y, rate)
-    series = prepare(y, times)
+    series = prepare_one(y, times)
     slots, found = _slots(series), np.empty((3, *series.y.shape))
     for name, column in zip(series.labels.names, series.y.T, strict=True):
         if np.isnan(column).all():

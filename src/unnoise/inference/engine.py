@@ -9,7 +9,7 @@ from contextvars import ContextVar
 import numpy as np
 
 from unnoise._kernels import linear, simulation
-from unnoise._kernels.buffers import LARGEST_FIXED, ONE, TWO, Space, new_space
+from unnoise._kernels.buffers import ONE, TWO, Space, new_space
 from unnoise._kernels.constants import INFINITE
 from unnoise._kernels.history import Estimates, History
 from unnoise._kernels.lanes import WIDTH
@@ -147,12 +147,24 @@ def run_filter(system: System, readings: Readings) -> tuple[Estimates, float]:
     return out, float(loglik_of(run_forward(space, system, readings, whole(readings), out=out)[0]))
 
 
-def careful_steps(system: System) -> int:
+def _careful_steps(system: System, space: Space) -> int:
     """A guess at how long a vague start keeps the short cut from serving. Too low a guess only costs a second pass."""
-    if system.n_states <= LARGEST_FIXED and _fixed_sizes.get():
+    if isinstance(space.n, tuple):
         return 0  # these kernels have no short cut
     vague = system.initial_cov.max() > 1e3 * max(system.process_cov[:, 0].max(), system.observation_var[:, 0].max())
     return system.n_states + 2 if vague else 0
+
+
+def smooth_into(
+    out: Estimates, history: History, space: Space, system: System, readings: Readings, jobs: np.ndarray
+) -> np.ndarray:
+    """Run both passes, again and more carefully if a short cut proves too coarse. Returns the jobs' sums."""
+    careful = _careful_steps(system, space)
+    while True:
+        scores = run_forward(space, system, readings, jobs, careful=careful, history=history)
+        if not (failed := linear.backward(space, system, jobs, history, out)):
+            return scores
+        careful = 2 * max(failed, careful)
 
 
 def smooth_jobs(
@@ -160,13 +172,7 @@ def smooth_jobs(
 ) -> tuple[Estimates, np.ndarray]:
     """Smooth up to `width` jobs at once. Returns their estimates, with a spare last row, and their scores."""
     out, space = new_estimates(_rows(jobs), system.n_states, system.n_sensors), space_for(system, width)
-    history, careful = new_history(out, int(jobs[:, 2].max()), width), careful_steps(system)
-    while True:
-        scores = run_forward(space, system, readings, jobs, careful=careful, history=history)
-        failed = linear.backward(space, system, jobs, history, out)
-        if not failed:
-            return out, scores
-        careful = 2 * max(failed, careful)
+    return out, smooth_into(out, new_history(out, int(jobs[:, 2].max()), width), space, system, readings, jobs)
 
 
 def run_smoother(system: System, readings: Readings) -> tuple[Estimates, float]:

@@ -57,6 +57,10 @@ class Fit:
             lines.append("The fit did not converge: these values are not a maximum of the likelihood.")
         return "\n".join(lines + self.diagnostics.sentences())
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Pickle what the finders give, so that a fit can return from another process."""
+        return vars(self) | {"find_errors": self.standard_errors.copy, "find_residuals": self.residuals.copy}
+
     def to_frame(self) -> Any:
         table = {
             "parameter": self.params,

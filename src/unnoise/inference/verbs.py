@@ -39,16 +39,21 @@ def _family(name: str) -> Any:
     return import_module(f"unnoise.inference.{name}")
 
 
-def serving(verb: str, model: Model, method: Any) -> Any:
+def require_method(method: Any) -> None:
     if method is not None and (isinstance(method, type) or not hasattr(method, "family")):
         raise TypeError(f"method is {method!r}; give an instance such as Robust(), Mixture() or Unscented()")
+
+
+def serving(verb: str, model: Model, method: Any) -> Any:
+    """The function that does a verb for this model and method."""
+    require_method(method)
     function = getattr(_family((method or model).family), verb, None)
     if function is None:
         raise ValueError(f"{verb} does not work with {method or model!r}")
     return function
 
 
-def _require_known(model: Model, method: Any) -> None:
+def require_known(model: Model, method: Any) -> None:
     if not getattr(method, "learns", False):  # such a method learns the free values as it filters
         model.require_known()
 
@@ -64,7 +69,7 @@ def _run(verb: str, model: Any, y: Any, times: Any, method: Any, error_sd: Any, 
         )
     series = prepare(y, times, error_sd, inputs)
     if verb != "fit":
-        _require_known(model, method)
+        require_known(model, method)
     return serving(verb, model, method)(model, series, method)
 
 
@@ -165,7 +170,7 @@ def forecast(
         run = _family("fleet").forecast
         known = {"times": times, "error_sd": error_sd, "inputs": inputs, "future_inputs": future_inputs}
         return run(model, y, steps, at=at, method=method, by=by, threads=threads, **known)
-    _require_known(model, method)
+    require_known(model, method)
     return serving("forecast", model, method)(
         model, extend(prepare(y, times, error_sd, inputs), steps, at, future_inputs), method
     )

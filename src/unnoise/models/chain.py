@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from unnoise.models.matrices import split_free
+from unnoise.models.matrices import split_free, with_free
 from unnoise.models.parameters import Free, Unknown
 
 
@@ -27,12 +27,7 @@ def checked_probabilities(value: Any, name: str, *shapes: tuple[int, ...]) -> np
             del free[open_places[0]]
         elif not open_places:
             numbers[row] /= summed if abs(summed - 1) > 1e-15 else 1.0
-    if free:
-        numbers = numbers.astype(object)
-        for place, entry in free.items():
-            numbers[place] = entry
-    numbers.flags.writeable = False
-    return numbers
+    return with_free(numbers, free)
 
 
 def free_places(probabilities: np.ndarray) -> list[list[tuple[int, ...]]]:

@@ -20,6 +20,7 @@ from unnoise.models.matrices import (
     require_finite,
     require_shape,
     split_free,
+    with_free,
 )
 from unnoise.models.parameters import Free, Unknown
 from unnoise.models.start import least_noise, mixing_states, widened
@@ -290,12 +291,7 @@ def _checked(value: Any, name: str, shape: tuple[int, ...]) -> np.ndarray:
         if lone := [place for place in free if place[::-1] not in free]:
             raise ValueError(f"{name} is not symmetric: {list(lone[0])} is free but {list(lone[0][::-1])} is not")
         numbers = checked_covariance(numbers, name, complete=not free)
-    if free:
-        numbers = numbers.astype(object)
-        for place, entry in free.items():
-            numbers[place] = entry
-    numbers.flags.writeable = False
-    return numbers
+    return with_free(numbers, free)
 
 
 def _first_guess(entry: _Entry) -> float:

@@ -23,6 +23,16 @@ def split_free(value: Any, name: str) -> tuple[np.ndarray, dict[tuple[int, ...],
     return as_floats(array, name), free
 
 
+def with_free(numbers: np.ndarray, free: dict[tuple[int, ...], Free]) -> np.ndarray:
+    """The reverse of `split_free`, as a read-only array."""
+    if free:
+        numbers = numbers.astype(object)
+        for place, entry in free.items():
+            numbers[place] = entry
+    numbers.flags.writeable = False
+    return numbers
+
+
 def require_finite(array: np.ndarray, name: str) -> None:
     bad = ~(np.abs(array) <= LARGEST**2)
     if bad.any():

@@ -11,7 +11,7 @@ from unnoise._kernels.moment_grid import COUNTERS, SPACING
 
 OPENING = 32  # the first readings leave heavy tails, so they get more nodes
 EXTRA_NODES = 48
-MOST_NODES = 480
+MAX_NODES = 480
 BLOCK = 512  # rows whose backward states are held at once
 
 
@@ -73,7 +73,7 @@ class Column:
         known = quiet / np.maximum(r[r > 0], 1e-9 * quiet)
         low = 2e-6 * quiet / max(math.sqrt(known @ known), 1e-2 if len(known) < len(r) else 0.0)
         stop = math.ceil(math.log(2e3 * max(np.ptp(y) ** 2 + r.max(), quiet)) / SPACING)
-        count = min(max(stop - math.floor(math.log(low) / SPACING), 16), MOST_NODES)
+        count = min(max(stop - math.floor(math.log(low) / SPACING), 16), MAX_NODES)
         return stop - count - -count % 8, stop
 
     def rows(self, start: int, stop: int) -> "Column":

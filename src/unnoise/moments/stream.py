@@ -42,7 +42,7 @@ class OnlineMoments:
         self._origins = self._units = np.empty(0)
         self._time: Any = None
 
-    def update(self, y: Any, error_sd: Any = 0.0, time: Any = None) -> CurrentMoments:
+    def update(self, y: Any, *, error_sd: Any = 0.0, time: Any = None) -> CurrentMoments:
         """Take one reading, or one for each column; NaN is missing. A reading that is refused changes nothing."""
         given = as_floats(y, "y")
         if given.ndim > 1 or (len(self._states) and given.size != len(self._states)):

@@ -14,7 +14,7 @@ from unnoise.io.atomic import replacing
 
 READING, ESTIMATE, ALERT = "#8a9099", "#1f66b3", "#d1402f"
 WIDTH, DPI = 10.0, 110
-MOST_DRAWN = 4000  # stretches of a long series; each is drawn by its extremes
+MAX_DRAWN = 4000  # stretches of a long series; each is drawn by its extremes
 
 
 class Sheet(Figure):
@@ -69,7 +69,7 @@ def label_dates(axes: Any, t: np.ndarray) -> None:
 
 def extreme_rows(values: np.ndarray) -> np.ndarray:
     """The rows to draw: all of a short series, and of a long one the lowest and highest of each stretch."""
-    size = len(values) // MOST_DRAWN
+    size = len(values) // MAX_DRAWN
     if size < 3:
         return np.arange(len(values))
     whole = len(values) // size * size
@@ -80,7 +80,7 @@ def extreme_rows(values: np.ndarray) -> np.ndarray:
 
 def draw_readings(axes: Any, t: np.ndarray, y: np.ndarray, label: str | None = "readings") -> None:
     t, y = np.asarray(t), np.asarray(y)
-    rows = np.union1d(extreme_rows(y), np.arange(0, len(y), len(y) // (5 * MOST_DRAWN) + 1))
+    rows = np.union1d(extreme_rows(y), np.arange(0, len(y), len(y) // (5 * MAX_DRAWN) + 1))
     axes.plot(
         t[rows],
         y[rows],
@@ -88,7 +88,7 @@ def draw_readings(axes: Any, t: np.ndarray, y: np.ndarray, label: str | None = "
         color=READING,
         markersize=5 if len(y) < 300 else 2.5,
         label=label,
-        rasterized=len(rows) > MOST_DRAWN,
+        rasterized=len(rows) > MAX_DRAWN,
     )
     label_dates(axes, t)
 

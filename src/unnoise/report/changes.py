@@ -13,13 +13,13 @@ if TYPE_CHECKING:
     from unnoise.changes.result import Changes
     from unnoise.inference.switching.results import ModeEstimate
 
-MOST_COLUMNS = 8
-MOST_MARKED = 200  # changes that get a line and an interval
+MAX_COLUMNS = 8
+MAX_MARKED = 200  # changes that get a line and an interval
 
 
 def _layout(series: Series, names: Sequence[str] | None, time_name: str | None) -> tuple[Sheet, list[Any], Any]:
     """A panel for each column, and a lower one for probabilities."""
-    names = (names or series.labels.names)[:MOST_COLUMNS]
+    names = (names or series.labels.names)[:MAX_COLUMNS]
     figure, (*upper, lower) = panels(len(names) + 1, 2.2 if len(names) < 4 else None)
     lower.get_gridspec().set_height_ratios([2.2] * len(names) + [1])
     for axes, name in zip(upper, names, strict=True):
@@ -40,7 +40,7 @@ def plot_changes(found: "Changes", names: Sequence[str] | None = None, time_name
     t, probability = series.sorted(found.times), series.sorted(found.probability)
     mean, season, wild = (series.sorted(a).reshape(series.y.shape) for a in (found.mean, found.season, found.outlier))
     starts = np.flatnonzero(np.diff(series.sorted(found.columns()["segment"]))) + 1
-    when, marked = found.times[found.locations], len(starts) <= MOST_MARKED
+    when, marked = found.times[found.locations], len(starts) <= MAX_MARKED
     for k, axes in enumerate(upper):
         y, lines = series.y[:, k], mean[:, k] - season[:, k]
         draw_readings(axes, t, np.where(wild[:, k], np.nan, y))

@@ -21,7 +21,7 @@ from unnoise.report.canvas import (
 )
 from unnoise.results import Z95, Estimate, Forecast
 
-MOST_PANELS = 12
+MAX_PANELS = 12
 
 
 def draw_outliers(axes: Any, t: np.ndarray, y: np.ndarray) -> None:
@@ -46,7 +46,7 @@ def plot_estimate(estimate: Estimate, names: Sequence[str] | None = None, time_n
     signal, lower, upper, wild = (
         a.reshape(rows, -1)[order] for a in (estimate.signal, estimate.lower, estimate.upper, wild)
     )
-    figure, all_axes = panels(min(len(names), MOST_PANELS))
+    figure, all_axes = panels(min(len(names), MAX_PANELS))
     for k, axes in enumerate(all_axes):
         if isinstance(estimate, Forecast):
             past = estimate.past
@@ -72,7 +72,7 @@ def plot_residuals(residuals: np.ndarray, title: str | None = None) -> Sheet:
     figure = Sheet(figsize=(WIDTH, 3.0), dpi=DPI, layout="constrained")
     course, spread, memory = map(styled, figure.subplots(1, 3, width_ratios=(2, 1, 1)))
     residuals = np.where(np.isfinite(residuals), residuals, np.nan).reshape(len(residuals), -1)
-    for column in residuals.T[:MOST_PANELS]:
+    for column in residuals.T[:MAX_PANELS]:
         draw_readings(course, np.arange(len(column)), column)
     course.axhspan(-Z95, Z95, color=ESTIMATE, alpha=0.12, linewidth=0)
     course.set(title="Prediction errors (95% belong in the band)", xlabel="row", ylabel="standard deviations")

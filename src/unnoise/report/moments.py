@@ -7,13 +7,13 @@ import numpy as np
 from unnoise.moments.result import Moments
 from unnoise.report.canvas import draw_band, draw_readings, panels, plain
 
-MOST_COLUMNS = 6
+MAX_COLUMNS = 6
 
 
 def plot_moments(found: Moments) -> Any:
     """For each column, the readings with their mean, and below it the true scatter beside the error bars."""
     series = found.series
-    names, stamps = series.labels.names[:MOST_COLUMNS], series.timeline.stamps
+    names, stamps = series.labels.names[:MAX_COLUMNS], series.timeline.stamps
     t = np.arange(len(series.y)) if stamps is None else stamps
     mean, sd = (series.sorted(a).reshape(len(t), -1) for a in (found.mean, found.sd))
     means, sds = (series.sorted(a).reshape(len(t), -1, 2) for a in (found.mean_interval, found.sd_interval))

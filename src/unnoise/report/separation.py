@@ -9,11 +9,11 @@ from unnoise.report.canvas import ALERT, DPI, ESTIMATE, READING, WIDTH, Sheet, e
 if TYPE_CHECKING:
     from unnoise.separation import Separation
 
-MOST_LABELLED = 64
+MAX_LABELLED = 64
 
 
 def _named_ticks(axis: Any, names: list[str]) -> None:
-    every = -(-len(names) // MOST_LABELLED)
+    every = -(-len(names) // MAX_LABELLED)
     size = 9 if len(names) < 20 else 7
     axis.set_ticks(range(0, len(names), every), [plain(name[:24]) for name in names[::every]], fontsize=size)
 

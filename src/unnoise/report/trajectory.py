@@ -8,7 +8,7 @@ import numpy as np
 from unnoise.report.canvas import ALERT, ESTIMATE, READING, draw_band, draw_readings, panels, plain
 from unnoise.trajectory import Event, LinearFit, Plan, Prediction, Trajectory
 
-MOST_COLUMNS = 4
+MAX_COLUMNS = 4
 POINTS = 400
 
 
@@ -30,7 +30,7 @@ def plot_trajectory(fit: Trajectory, events: Sequence[Event] = ()) -> Any:
     shown = np.concatenate([x, fit.clock.offsets(np.array([event.time for event in events]))])
     t = fit.clock.stamps(np.linspace(shown.min(), shown.max(), POINTS) if shown.size else np.linspace(0, 1, POINTS))
     path, whole, velocity = fit.predict(t), fit.predict(t, band="curve"), fit.velocity(t)
-    names, times = fit.labels.names[:MOST_COLUMNS], fit.clock.stamps(x)
+    names, times = fit.labels.names[:MAX_COLUMNS], fit.clock.stamps(x)
     residuals = fit.residuals.reshape(y.shape)
     figure, axes = panels(3 * len(names))
     for k, name in enumerate(names):
@@ -56,7 +56,7 @@ def plot_trajectory(fit: Trajectory, events: Sequence[Event] = ()) -> Any:
 
 def plot_linear_fit(fit: LinearFit) -> Any:
     x, y, _ = fit.readings
-    names = fit.labels.names[:MOST_COLUMNS]
+    names = fit.labels.names[:MAX_COLUMNS]
     figure, axes = panels(len(names))
     for k, (name, panel) in enumerate(zip(names, axes, strict=True)):
         fitted = x @ fit.posteriors[k].pairs[0]
@@ -70,7 +70,7 @@ def plot_linear_fit(fit: LinearFit) -> Any:
 
 
 def plot_prediction(prediction: Prediction) -> Any:
-    names = prediction.labels.names[:MOST_COLUMNS]
+    names = prediction.labels.names[:MAX_COLUMNS]
     t = np.arange(len(_column(prediction, 0)[0])) if prediction.times is None else prediction.times
     order = np.argsort(t)
     figure, axes = panels(len(names))

@@ -6,7 +6,7 @@ import numpy as np
 
 from unnoise.separation.gaps import learning_rows
 
-MOST_CHANNELS = 256
+MAX_CHANNELS = 256
 CHUNK_ENTRIES = 1 << 15
 EPSILON = float(np.finfo(float).eps)
 
@@ -83,8 +83,8 @@ def _check_size(rows: int, channels: int) -> None:
             f"X has {rows} samples of {channels} channels; give more samples than channels, and at least 3. "
             "If the channels are in rows, transpose it"
         )
-    if channels > MOST_CHANNELS:
-        raise ValueError(f"X has {channels} channels; at most {MOST_CHANNELS} can be separated")
+    if channels > MAX_CHANNELS:
+        raise ValueError(f"X has {channels} channels; at most {MAX_CHANNELS} can be separated")
 
 
 def screen(table: np.ndarray, names: tuple[str, ...], rng: np.random.Generator) -> tuple[Channels, np.ndarray]:

@@ -17,7 +17,7 @@ from unnoise._kernels.sources import COMPONENTS, LN2, tally_sites, update_sites
 from unnoise.separation.blocks import Blocks, aligned
 from unnoise.separation.densities import Mixtures, Quadrature
 
-MOST_SWEEPS = 8
+MAX_SWEEPS = 8
 
 
 class Sites(NamedTuple):
@@ -76,7 +76,7 @@ class Sweeper:
         """Improve the sites and the cavity means in turn, yielding the sites."""
         np.matmul(self.direct, block, out=self.h)
         np.matmul(self.offset, block, out=self.base)
-        for sweep in range(MOST_SWEEPS):
+        for sweep in range(MAX_SWEEPS):
             update_sites(
                 self.means if sweep else self.h, *self.tables, 0.25 if sweep > 2 else 0.0, self.site, self.work
             )
@@ -92,7 +92,7 @@ class Sweeper:
             if np.vecdot(before, before) @ (self.influence / self.gain**2) < 2 * tolerance * block.shape[1]:
                 return done
             before[:] = site
-        return MOST_SWEEPS
+        return MAX_SWEEPS
 
 
 class FreeEnergy:

@@ -5,7 +5,7 @@ import numpy as np
 from unnoise.separation.blocks import Blocks
 from unnoise.separation.scores import GAUSSIAN_SIZE, unit_rows
 
-MOST_MEMORY = 20.0  # slow periodic sources are far from Gaussian, however few cycles there are
+MAX_MEMORY = 20.0  # slow periodic sources are far from Gaussian, however few cycles there are
 
 
 def _statistics(blocks: Blocks, unmixing: np.ndarray) -> np.ndarray:
@@ -26,9 +26,7 @@ def memory(outputs: np.ndarray) -> np.ndarray:
     """By how much the dependence between neighbouring samples inflates the variance of each output's higher moments."""
     power = np.abs(np.fft.rfft(outputs - outputs.mean(0), axis=0)) ** 2
     correlations = np.abs(np.fft.irfft(power, axis=0)[:50])
-    return np.asarray(
-        np.clip(2 * ((correlations / np.maximum(correlations[0], 1e-30)) ** 3).sum(0) - 1, 1, MOST_MEMORY)
-    )
+    return np.asarray(np.clip(2 * ((correlations / np.maximum(correlations[0], 1e-30)) ** 3).sum(0) - 1, 1, MAX_MEMORY))
 
 
 def chance_limit(count: int | np.ndarray) -> float | np.ndarray:
@@ -40,7 +38,7 @@ def non_gaussianity(blocks: Blocks, unmixing: np.ndarray, stretch: np.ndarray) -
     """Chi-squared for each output, or a lower bound where it is plainly large. `stretch` holds consecutive rows."""
     unmixing, sample = unit_rows(unmixing), blocks.head(10_000)
     statistics = _statistics(sample, unmixing)
-    doubtful = np.flatnonzero(statistics < MOST_MEMORY * chance_limit(len(unmixing)))
+    doubtful = np.flatnonzero(statistics < MAX_MEMORY * chance_limit(len(unmixing)))
     if len(doubtful):
         if sample is not blocks:
             statistics[doubtful] = _statistics(blocks, unmixing[doubtful])

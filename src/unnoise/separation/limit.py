@@ -10,7 +10,7 @@ from scipy.special import gammaincc
 from unnoise.separation.theory import expansion, width
 
 CELLS = 1 << 13
-MOST_SOURCES = 6
+MAX_SOURCES = 6
 
 
 def _characteristic_function(shape: float) -> CubicSpline:
@@ -32,8 +32,8 @@ def limiting_ica(mixing: Any, noise_cov: Any, shapes: Any) -> np.ndarray:
     """
     inverse, noise, shapes = expansion(mixing, noise_cov, shapes)
     n, widths = len(shapes), width(shapes)
-    if n > MOST_SOURCES:
-        raise ValueError(f"mixing has {n} sources; at most {MOST_SOURCES} can be integrated over")
+    if n > MAX_SOURCES:
+        raise ValueError(f"mixing has {n} sources; at most {MAX_SOURCES} can be integrated over")
     tables = [_characteristic_function(shape) for shape in shapes]
     reach = max(8.0, np.max(widths * 18 ** (1 / shapes)))
     cell = 2 * reach / CELLS

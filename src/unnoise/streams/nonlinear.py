@@ -53,7 +53,7 @@ class NonlinearDriver(Driver):
 
     def _filter(self) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         """Take in `_row`. Returns its scores, and the fields of its update."""
-        scores = self._runner._forward(self._carried, self._row, running.NO_STACK, self._out)
+        scores = self._runner.forward(self._carried, self._row, running.NO_STACK, self._out)
         if self._as_found:
             return scores, self._fields
         return scores, self._fields_of(running.as_track(self._runner.stage, self._out, 1, scores))

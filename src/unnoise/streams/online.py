@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from unnoise._kernels.online import ROWS
-from unnoise.inference.verbs import as_model
+from unnoise.inference.verbs import as_model, require_known, require_method
 from unnoise.models.parameters import checked_count
 from unnoise.results import Estimate
 from unnoise.series import as_table
@@ -58,10 +58,8 @@ class OnlineFilter:
         sample: Any = None,
     ) -> None:
         model, lag = as_model(model), checked_count(lag, "lag", 0)
-        if method is not None and (isinstance(method, type) or not hasattr(method, "family")):
-            raise TypeError(f"method is {method!r}; give an instance such as Robust(), Mixture() or Unscented()")
-        if not getattr(method, "learns", False):
-            model.require_known()
+        require_method(method)
+        require_known(model, method)
         if lag > MAX_LAG:
             raise ValueError(f"lag is {lag}; the most is {MAX_LAG}")
         sample = None if sample is None else as_table(sample, "sample")[0].copy()

@@ -41,7 +41,7 @@ class RobustDriver(RowSystems):
     def _alarm(self, row: int) -> bool:
         """Whether the leading story has a jump since the last alarm. Stories inherit `last_event` as they split."""
         stories, alarmed = self._search.stories, self.state[-1]
-        stories.last_event[self._search._choices.picks[:, 1] >= robust.JUMP] = row
+        stories.last_event[self._search.choices.picks[:, 1] >= robust.JUMP] = row
         if fresh := bool(stories.last_event[stories.cost.argmin()] > alarmed[0]):
             alarmed[0] = row
         return fresh

@@ -19,7 +19,7 @@ from unnoise.trajectory.readings import checked_readings
 CRITERIA = ("D", "A", "I")
 CANDIDATES = 1001
 HORIZON = 101
-MOST_READINGS = 10**7
+MAX_READINGS = 10**7
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -127,7 +127,7 @@ def plan_measurements(
     sd = checked_readings(offsets, zeros, error_sd(stamps) if callable(error_sd) else error_sd).sd[:, 0]
     if n is not None:
         functions, (prior,) = settle_priors(time_basis(degree, basis, offsets, clock.zero), 1, None, prior_cov, fixed)
-        most = MOST_READINGS if repeats else len(stamps)
+        most = MAX_READINGS if repeats else len(stamps)
         if checked_count(n, "n") > most:
             raise ValueError(f"n is {n}; give at most {most}" + ("" if repeats else ", the number of candidates"))
         rows, known = (functions.matrix(offsets) / sd[:, None])[:, prior.free], prior.rows[:, prior.free]

@@ -9,7 +9,7 @@ from unnoise.inference.fleet.fitted import FleetModel
 from unnoise.inference.fleet.members import Members, split
 from unnoise.inference.fleet.packed import Packed, pack, series_at
 from unnoise.inference.fleet.passes import Processor
-from unnoise.inference.verbs import serving
+from unnoise.inference.verbs import require_known, serving
 from unnoise.models.base import LinearModel
 from unnoise.models.system import System
 
@@ -30,8 +30,8 @@ class Call:
         """Check what concerns all series."""
         template = model.template if isinstance(model, FleetModel) else model
         serving(verb, template, method)
-        if verb != "fit" and template is model and not getattr(method, "learns", False):
-            model.require_known()
+        if verb != "fit" and template is model:
+            require_known(model, method)
         if device not in ("cpu", "cuda"):
             raise ValueError(f'device is {device!r}; give "cpu" or "cuda"')
         resident = hasattr(y, "__cuda_array_interface__") or hasattr(y, "copy_to_host")

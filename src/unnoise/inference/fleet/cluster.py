@@ -14,6 +14,7 @@ from unnoise.inference.fleet.members import column_names, split
 from unnoise.inference.fleet.results import NoSeriesLeft, quietly, warn_of
 from unnoise.inference.learnt import Fit
 from unnoise.inference.optimiser import Coordinates
+from unnoise.inference.verbs import require_known
 from unnoise.models.base import LinearModel
 from unnoise.series import Labels, Series
 from unnoise.timeline import Timeline
@@ -96,8 +97,8 @@ def run(verb: str, model: Any, frame: Any, **arguments: Any) -> Any:
     if verb == "loglik":
         return table.mapped(function, table.keys, {"loglik": float}, False)
     template = getattr(model, "template", model)
-    if template is model and not getattr(arguments.get("method"), "learns", False):
-        model.require_known()
+    if template is model:
+        require_known(model, arguments.get("method"))
     suffixes = (
         ["_estimate", "_sd", "_lower", "_upper"] if verb == "forecast" else ["", "_estimate", "_sd", "_lower", "_upper"]
     )

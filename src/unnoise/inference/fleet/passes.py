@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from unnoise._kernels import fleet, linear
+from unnoise._kernels import fleet
 from unnoise._kernels.buffers import new_space
 from unnoise._kernels.history import Estimates
 from unnoise._kernels.lanes import WIDTH
@@ -19,7 +19,7 @@ from unnoise.models.system import Readings, System, read_only
 
 Verb = Literal["loglik", "filter", "smooth"]
 
-MOST_STATES_ON_LANES = 24  # beyond this, one series fills the vectors by itself
+MAX_STATES_ON_LANES = 24  # beyond this, one series fills the vectors by itself
 FEWEST_SHARING = 48  # series with one pattern of gaps that repay a tape
 _TASK = 1 << 20  # rows times (states + 1) squared, in one task
 _MOST_KEPT = 1 << 25  # numbers in a tape, or in the history of one set of lanes
@@ -70,7 +70,7 @@ class Processor:
         jobs, alone = jobs[order], 0
         # A series runs alone while its lanes would mostly idle, or their history be too large.
         while alone < len(jobs) and (
-            n > MOST_STATES_ON_LANES
+            n > MAX_STATES_ON_LANES
             or (jobs[alone, 2] > 4096 and jobs[alone : alone + WIDTH, 2].sum() < 2 * jobs[alone, 2])
             or (verb == "smooth" and jobs[alone, 2] * WIDTH * n * (2 * n + 3) > _MOST_KEPT)
         ):
@@ -85,18 +85,14 @@ class Processor:
             if verb != "smooth" or out is None:
                 scores[own] = engine.run_forward(space, system, readings, jobs[own], out=out)
                 return
-            steps, row, careful = int(jobs[own][::width, 2].sum()), jobs[own.start, 3], n // 2
+            steps, row = int(jobs[own][::width, 2].sum()), jobs[own.start, 3]
             if width == 1:
                 history = engine.new_history(Estimates(*(array[row : row + steps] for array in out)))
             elif hasattr(scratch, "history") and len(scratch.history.origins) >= steps:
                 history = scratch.history
             else:
                 history = scratch.history = engine.new_history(out, steps, width)
-            while True:
-                scores[own] = engine.run_forward(space, system, readings, jobs[own], careful=careful, history=history)
-                if not (failed := linear.backward(space, system, jobs[own], history, out)):
-                    return
-                careful = 2 * max(failed, careful)
+            scores[own] = engine.smooth_into(out, history, space, system, readings, jobs[own])
 
         run_tasks(run_task, tasks, self.threads)
         scores[order] = scores.copy()

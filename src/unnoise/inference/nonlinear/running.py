@@ -165,7 +165,7 @@ class Runner:
             self._start = self.start(self.model.settings.start)
         return State(self._start.args.copy(), self._start.memory.copy())
 
-    def _forward(
+    def forward(
         self,
         state: State,
         rows: Rows,
@@ -185,24 +185,24 @@ class Runner:
         return scores
 
     def score(self, state: State, rows: Rows) -> np.ndarray:
-        return self._forward(state, rows)
+        return self.forward(state, rows)
 
     def innovations(self, state: State, rows: Rows) -> np.ndarray:
         """(rows, sensors, 2): each innovation and its variance."""
         found = np.empty((*rows.y.shape, 2))
-        self._forward(state, rows, found)
+        self.forward(state, rows, found)
         return found
 
     def filter(self, state: State, rows: Rows) -> Track:
         out = engine.new_estimates(len(rows.y), self.stage.n, rows.y.shape[1])
-        return as_track(self.stage, out, len(rows.y), self._forward(state, rows, NO_STACK, out))
+        return as_track(self.stage, out, len(rows.y), self.forward(state, rows, NO_STACK, out))
 
     def smooth(self, state: State, rows: Rows) -> Track:
         """`state` must have seen no rows yet."""
         count, n = len(rows.y), self.stage.n
         out = engine.new_estimates(count, n, rows.y.shape[1])
         history = engine.new_history(out)
-        scores = self._forward(state, rows, history=history)
+        scores = self.forward(state, rows, history=history)
         jobs = np.array([[0, 0, count, 0]], np.int64)
         linear.backward(new_space(n, 1, fixed=self._long), _blind_system(n), jobs, history, out)
         for i in self.stage.transition.angles:

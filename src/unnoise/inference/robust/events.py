@@ -100,13 +100,13 @@ class Search:
         )
         errors, variances, used, wild = np.zeros((4, WIDTH, m))
         picks = np.zeros((WIDTH, 3), np.int64)
-        self._choices = robust.Choices(errors, variances, np.zeros((WIDTH, 4)), picks, used, np.zeros((WIDTH, n)), wild)
+        self.choices = robust.Choices(errors, variances, np.zeros((WIDTH, 4)), picks, used, np.zeros((WIDTH, n)), wild)
         self._space = engine.space_for(system, WIDTH)
 
     def _run(self, readings: Readings, room: int, out: Estimates | None) -> tuple[np.ndarray, np.ndarray]:
         m = self.system.n_sensors
         events, verdicts = np.empty((room, 3 + m)), np.empty((0 if out is None else len(readings.y), 1 + m))
-        arrays = (self.prices, self.shapes, self.stories, self._choices, events, out, verdicts)
+        arrays = (self.prices, self.shapes, self.stories, self.choices, events, out, verdicts)
         robust.search(self._space, self.system, readings, *arrays)
         return events, verdicts
 

@@ -11,7 +11,7 @@ from unnoise.inference.robust import Robust
 from unnoise.inference.robust.pardons import resolution
 from unnoise.inference.selection.search import select_model
 from unnoise.results import Estimate, Forecast
-from unnoise.series import Series, prepare
+from unnoise.series import Series, prepare_one
 
 SHORT = (
     2_000_000  # work, in rows times (states squared + 30), below which compiling for the model's own size would not pay
@@ -39,7 +39,7 @@ def smooth_automatically(
     With `robust` the estimate is a RobustEstimate: wild readings are set aside, jumps are followed, and the noise
     levels may change along the series.
     """
-    series = prepare(y, times, error_sd)
+    series = prepare_one(y, times, error_sd)
     fit = _fitted(series, model, robust, "smooth")
     with engine.any_size(_is_short(fit, series)):
         estimate: Estimate = verbs.smooth(fit, series, method=Robust(adapt=True) if robust else None)
@@ -61,7 +61,7 @@ def forecast_automatically(
     robust: bool = True,
 ) -> tuple[Fit, Forecast]:
     """Choose a model unless one is given, seasons included, learn its noise levels, and forecast."""
-    series = prepare(y, times, error_sd)
+    series = prepare_one(y, times, error_sd)
     fit = _fitted(series, model, robust, "forecast")
     with engine.any_size(_is_short(fit, series)):
         return fit, verbs.forecast(fit, series, steps, at=at, method=Robust() if robust else None)

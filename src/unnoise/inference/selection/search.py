@@ -16,7 +16,7 @@ from unnoise.models import structural
 from unnoise.models.components import Seasonal
 from unnoise.models.parameters import Free
 from unnoise.models.structural import Structural
-from unnoise.series import Series, prepare
+from unnoise.series import Series, prepare_one
 from unnoise.timeline import Timeline
 
 SAMPLE = 4096  # rows on which models are compared
@@ -219,7 +219,7 @@ def select_model(
     """
     if purpose not in ("smooth", "forecast"):
         raise ValueError(f"purpose is {purpose!r}; give 'smooth' or 'forecast'")
-    whole = _without_echoes(prepare(y, times, error_sd))
+    whole = _without_echoes(prepare_one(y, times, error_sd))
     counts = np.count_nonzero(whole.y == whole.y, axis=0)
     if counts.min() < 3:
         name = whole.labels.names[counts.argmin()]
