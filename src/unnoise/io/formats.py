@@ -138,7 +138,9 @@ def _sheet_table(connection: Any, folder: Path, path: Path, sheet: str | None) -
             book = CalamineWorkbook.from_filelike(file)
         if sheet is not None and sheet not in book.sheet_names:
             raise ValueError(f"there is no sheet {sheet!r}; the sheets are {', '.join(map(repr, book.sheet_names))}")
-        sheets = [book.get_sheet_by_name(name) for name in book.sheet_names if sheet in (None, name)]
+        sheets = [
+            book.get_sheet_by_name(name, load_merged_cells=False) for name in book.sheet_names if sheet in (None, name)
+        ]
         chosen = max(sheets, key=lambda candidate: candidate.height)
         rows = chosen.to_python(skip_empty_area=False)
     except CalamineError as error:
