@@ -110,6 +110,10 @@ def _fit(readings: "Readings", settings: Settings, source: Source) -> Outcome:
     missed = sorted(set(settings.crossing or ()) - {event.height for event in events})
     summary = _summary(fit, name, errors is not None)
     summary += ["With 95% intervals:"] * bool(events) + [f"  {event}" for event in events]
+    span = fit.clock.offsets(t[[0, -1]])
+    distances = [abs(fit.clock.offsets(np.array([event.time]))[0] - span.mean()) for event in events]
+    if any(distance > np.ptp(span) / 2 for distance in distances):
+        summary += ["What lies outside the span of the readings holds only if the path keeps its form there."]
     summary += [f"The fitted path never passes {height:g}." for height in missed]
     at = np.sort([_time(text, "--at", times, source) for text in settings.at]) if settings.at else t
     own_bars = errors is not None and settings.band == "reading" and not settings.at
@@ -119,8 +123,7 @@ def _fit(readings: "Readings", settings: Settings, source: Source) -> Outcome:
     for label, rate in (("velocity", fit.velocity(at)), ("acceleration", fit.acceleration(at))):
         table |= {f"{name}_{label}": rate.mean, f"{name}_{label}_sd": rate.sd}
     facts = {key: getattr(fit, key) for key in ("origin", "coef", "sd", "cov", "noise_sd", "dof")}
-    span = fit.clock.offsets(t[[0, -1]])
-    near = [e for e in events if abs(fit.clock.offsets(np.array([e.time]))[0] - span.mean()) <= 3 * np.ptp(span)]
+    near = [event for event, distance in zip(events, distances, strict=True) if distance <= 3 * np.ptp(span)]
     return Outcome(table, summary, facts | {"events": [e.facts() for e in events]}, [partial(fit.plot, near)])
 
 

@@ -119,11 +119,18 @@ class _Contest:
         losses = np.minimum(sizes - sizes.min(), count * sureness**2) + 0.6 * np.sqrt(ahead - ahead.min()) + penalties
         levels = np.array([_states(trial.model, self.whole) == 1 for trial in self.trials])  # these cannot overshoot
         plain = roots[levels].min(axis=0)
-        held = resolution(self.series.y).all()  # such readings are stairs, which anything smoother overshoots
-        overshoots = np.count_nonzero(roots > (1.1 if held else 1.3) * plain, axis=1) + 0.5 * held * ~levels
+        risky = _invites_overshoot(self.series)
+        overshoots = np.count_nonzero(roots > (1.1 if risky else 1.3) * plain, axis=1) + risky * ~levels
         self.trials = [
             t._replace(loss=loss) for t, loss in zip(self.trials, (losses + 12 * overshoots).tolist(), strict=True)
         ]
+
+
+def _invites_overshoot(series: Series) -> bool:
+    """Whether the readings are mostly held, like stairs, or often pause for long."""
+    taken = (series.y == series.y).all(axis=1)
+    held, gaps = (np.diff(series.y[taken], axis=0) == 0).all(axis=1), np.diff(series.timeline.offsets[taken])
+    return bool(len(gaps) and (held.mean() > 0.5 or np.mean(gaps > 10 * np.median(gaps)) > 0.02))
 
 
 def _season(model: Structural) -> Seasonal:
