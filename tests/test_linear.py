@@ -165,6 +165,11 @@ def test_calibration_of_bands():
     assert 0.93 < np.mean([(f.lower < y[25:]) & (y[25:] < f.upper) for f, y in zip(ahead, paths, strict=True)]) < 0.97
 
 
+def test_times_that_are_even_up_to_summed_rounding_suit_a_fixed_step():
+    model, y = random_case(13, 2, 1, rows=3000)
+    assert_array_equal(un.smooth(model, y, times=np.full(3000, 0.1).cumsum()).mean, un.smooth(model, y).mean)
+
+
 def test_frames_come_back_as_they_came():
     index = pd.date_range("2024-01-31", periods=6, freq="ME", name="month")
     y, model = pd.Series([1, 2, None, 4, 5, 6], index, dtype="Float64", name="sales"), un.local_level(1, 1)

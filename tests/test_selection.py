@@ -80,6 +80,14 @@ def test_short_and_noiseless_series_come_back(rows, shape):
     assert np.isfinite(estimate.signal_sd).all()
 
 
+def test_rounding_widens_the_band_but_a_switch_does_not():
+    truth = np.arange(600) / 40
+    assert_allclose(np.median(un.smooth_automatically(np.round(truth))[1].signal_sd), 12**-0.5, rtol=0.1)
+    switch = 100.0 * (truth > 7)
+    switch[50] = 900
+    assert np.median(un.smooth_automatically(switch)[1].signal_sd) < 1
+
+
 def test_the_altimeter_log():
     log = pd.read_csv(shared("data/tracking/rocket_juno3_altimeter.csv"))
     estimate = un.smooth_automatically(log["altitude"], log["time"])[1]

@@ -259,7 +259,8 @@ class LinearGaussian(LinearModel):
                 if len(array) not in (rows, rows - between):
                     needed = f"{rows - 1} or {rows}" if between else rows
                     raise ValueError(f"{name} is a stack of {len(array)} steps; {rows} rows need {needed}")
-        if series.timeline.uneven is not None and not moves:
+        timeline = series.timeline
+        if timeline.uneven is not None and not moves and np.ptp(np.diff(timeline.uneven)) > 1e-4 * timeline.step:
             raise ValueError(
                 "times are unevenly spaced, but this LinearGaussian takes the same step between all rows; "
                 "use components such as local_trend(), or give transition and process_cov as stacks over time"

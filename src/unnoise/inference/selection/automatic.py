@@ -31,6 +31,14 @@ def _is_short(fit: Fit, series: Series) -> bool:
     return len(series.y) * (len(fit.model.state_names(series)) ** 2 + 30) < SHORT
 
 
+def _rounding(y: np.ndarray) -> np.ndarray:
+    """The resolution of each column, unless it has so few values that they are states, such as on and off."""
+    steps = resolution(y)
+    for k in np.flatnonzero(steps):
+        steps[k] *= len(np.unique(y[:, k])) > 5
+    return steps
+
+
 def smooth_automatically(
     y: Any, times: Any = None, error_sd: Any = None, model: Any = None, robust: bool = True
 ) -> tuple[Fit, Estimate]:
@@ -44,7 +52,10 @@ def smooth_automatically(
     with engine.any_size(_is_short(fit, series)):
         estimate: Estimate = verbs.smooth(fit, series, method=Robust(adapt=True) if robust else None)
     # Readings that are rounded or held can look free of noise, but the signal is known no better than their steps.
-    unexplained = resolution(series.y) ** 2 / 12 - fit.model.system(series).observation_var[0].min(axis=0)
+    wild = series.sorted(np.reshape(getattr(estimate, "outlier", np.zeros(series.y.shape, bool)), series.y.shape))
+    unexplained = _rounding(np.where(wild, np.nan, series.y)) ** 2 / 12 - fit.model.system(series).observation_var[
+        0
+    ].min(axis=0)
     if series.error_var is None and np.any(unexplained > 0):
         extra = series.labels.shaped(np.maximum(unexplained, 0.0)[None])
         estimate = replace(estimate, signal_sd=np.sqrt(estimate.signal_sd**2 + extra))
