@@ -88,6 +88,14 @@ def test_rounding_widens_the_band_but_a_switch_does_not():
     assert np.median(un.smooth_automatically(switch)[1].signal_sd) < 1
 
 
+def test_a_track_that_is_only_joined_up_keeps_a_band():
+    log = pd.read_csv(shared("data/tracking/gps_cerknica_lake.csv"))
+    metres = log[["lat", "lon"]].to_numpy() * [111_000, 77_500]
+    fit, estimate = un.smooth_automatically(metres, pd.to_datetime(log["time"]))
+    assert fit.model.noise_sd < fit.least_noise_sd
+    assert_allclose(np.median(estimate.signal_sd), fit.least_noise_sd, rtol=0.01)
+
+
 def test_the_altimeter_log():
     log = pd.read_csv(shared("data/tracking/rocket_juno3_altimeter.csv"))
     estimate = un.smooth_automatically(log["altitude"], log["time"])[1]

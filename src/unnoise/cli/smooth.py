@@ -20,6 +20,7 @@ def _estimated(readings: "Readings", learning: Learning) -> tuple["Estimate", Ou
     import numpy as np
 
     from unnoise.inference.selection import smooth_automatically
+    from unnoise.report.words import amount
 
     readings.require(3 if learning.model is None else 1)
     model = learning.model_for(readings)
@@ -39,6 +40,10 @@ def _estimated(readings: "Readings", learning: Learning) -> tuple["Estimate", Ou
         times = readings.time_texts(np.flatnonzero(rows)[:5])
         more = ", ..." * int(rows.sum() > 5)
         events += [f"{rows.sum()} {what}, at {readings.time_name} {', '.join(times)}{more}."] * bool(times)
+    if (least := getattr(fit, "least_noise_sd", 0.0)) and least > fit.model.noise_sd and readings.error_sd is None:
+        about.summary.append(
+            f"Another model finds noise of {amount(least, readings.units[0])}, which the band allows for."
+        )
     summary = about.summary + (events or ["No outliers were found."] * learning.robust)
     facts = about.facts | {"outliers": wild.sum(), "jumps": jumps.sum()}
     return estimate, replace(about, table=table, summary=summary, facts=facts)

@@ -51,14 +51,14 @@ def smooth_automatically(
     fit = _fitted(series, model, robust, "smooth")
     with engine.any_size(_is_short(fit, series)):
         estimate: Estimate = verbs.smooth(fit, series, method=Robust(adapt=True) if robust else None)
-    # Readings that are rounded or held can look free of noise, but the signal is known no better than their steps.
+    # A model that only joins up the readings finds no noise, but the signal is known no better than they are.
     wild = series.sorted(np.reshape(getattr(estimate, "outlier", np.zeros(series.y.shape, bool)), series.y.shape))
-    unexplained = _rounding(np.where(wild, np.nan, series.y)) ** 2 / 12 - fit.model.system(series).observation_var[
-        0
-    ].min(axis=0)
+    least = np.maximum(_rounding(np.where(wild, np.nan, series.y)) ** 2 / 12, getattr(fit, "least_noise_sd", 0.0) ** 2)
+    unexplained = least - fit.model.system(series).observation_var[0].min(axis=0)
     if series.error_var is None and np.any(unexplained > 0):
         extra = series.labels.shaped(np.maximum(unexplained, 0.0)[None])
-        estimate = replace(estimate, signal_sd=np.sqrt(estimate.signal_sd**2 + extra))
+        spreads = {name: getattr(estimate, name) for name in ("signal_sd", "noise_sd") if hasattr(estimate, name)}
+        estimate = replace(estimate, **{name: np.sqrt(sd * sd + extra) for name, sd in spreads.items()})
     return fit, estimate
 
 

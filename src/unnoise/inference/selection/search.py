@@ -31,6 +31,7 @@ class Selection(Fit):
     """The fit of the chosen model. `scores` gives each model tried its loss against it, in units of log-likelihood."""
 
     scores: dict[str, float] = field(kw_only=True)
+    least_noise_sd: float = field(kw_only=True)  # where a plain level passes through readings that others find noisy
 
     def summary(self) -> str:
         rivals = [f"{title} ({loss:.0f} behind)" for title, loss in self.scores.items()][1:3]
@@ -42,6 +43,7 @@ class _Trial(NamedTuple):
     model: Structural  # with its values free
     fit: Fit
     loss: float
+    ahead: float  # its loss by one-step predictions alone
 
 
 def sample(series: Series, rows: int) -> Series:
@@ -94,7 +96,8 @@ class _Contest:
         system = fit.model.system(self.series)
         readings = engine.readings_of(adjusted(self.series, self.events, system))
         score = engine.loglik_of(engine.score(system, readings, engine.whole(readings), self.unscored))[0]
-        self.trials.append(_Trial(model, fit, self.penalty(model) - float(np.fmax(score, -1e300))))
+        loss = self.penalty(model) - float(np.fmax(score, -1e300))
+        self.trials.append(_Trial(model, fit, loss, loss))
         return self.trials[-1]
 
     def ranked(self) -> list[_Trial]:
@@ -231,11 +234,15 @@ def select_model(
     if counts.min() < 3:
         name = whole.labels.names[counts.argmin()]
         raise ValueError(f"{name} has {counts.min()} reading(s); at least 3 are needed to learn how noisy they are")
+    least_noise_sd = 0.0
     with engine.any_size():
         model, start, scores = structural.local_level(dims=len(counts)), None, {"level": 0.0}
         if counts.min() >= 10:
             ranked = _compete(whole, sample(whole, SAMPLE), robust, purpose)
             model, start = ranked[0].model, ranked[0].fit
+            likeliest = min(ranked, key=lambda trial: trial.ahead)
+            if _states(model, whole) == 1 and likeliest.ahead < ranked[0].ahead - 10:
+                least_noise_sd = float(likeliest.fit.model.noise_sd)
             scores = {trial.model.title: trial.loss - ranked[0].loss for trial in ranked}
         series = sample(whole, FINAL_SAMPLE if _states(model, whole) <= 4 else SAMPLE)
         if robust and counts.min() >= 10:
@@ -243,5 +250,7 @@ def select_model(
         else:
             fit = fit_given(model, series, Events.without_jumps(np.zeros(series.y.shape, bool)), start=start)
         _ = fit.residuals  # while the same kernels serve
-    selection = Selection(**{part.name: getattr(fit, part.name) for part in fields(fit)}, scores=scores)
+    selection = Selection(
+        **{part.name: getattr(fit, part.name) for part in fields(fit)}, scores=scores, least_noise_sd=least_noise_sd
+    )
     return replace(selection, find_residuals=lambda: fit.residuals)
