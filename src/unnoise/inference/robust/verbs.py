@@ -107,8 +107,7 @@ def fit_with_events(model: LinearModel, series: Series, adapt: bool, **options: 
         settled = found.differences(events) <= count // 1000 and (turn > 1 or scaled.scales is None)
         if settled or found.wild.sum() + 2 * len(found.rows) > max(RARE * count, 2):
             break
-        refitted = fit_given(model, scaled, found, **options | {"start": fitted})
-        fitted, events = refitted, found
+        fitted, events = fit_given(model, scaled, found, **options | {"start": fitted}), found
     return fitted, events
 
 

@@ -13,9 +13,8 @@ from unnoise.inference.selection.search import select_model
 from unnoise.results import Estimate, Forecast
 from unnoise.series import Series, prepare_one
 
-SHORT = (
-    2_000_000  # work, in rows times (states squared + 30), below which compiling for the model's own size would not pay
-)
+# Work, in rows times (states squared + 30), below which compiling for the model's own size would not pay.
+SHORT = 2_000_000
 
 
 def _fitted(series: Series, model: Any, robust: bool, purpose: Any) -> Fit:
@@ -39,6 +38,18 @@ def _rounding(y: np.ndarray) -> np.ndarray:
     return steps
 
 
+def _with_least_noise(estimate: Estimate, fit: Fit, series: Series) -> Estimate:
+    """A model that only joins up the readings finds no noise, but the signal is known no better than they are."""
+    wild = series.sorted(np.reshape(getattr(estimate, "outlier", np.zeros(series.y.shape, bool)), series.y.shape))
+    least = np.maximum(_rounding(np.where(wild, np.nan, series.y)) ** 2 / 12, getattr(fit, "least_noise_sd", 0.0) ** 2)
+    unexplained = least - fit.model.system(series).observation_var[0].min(axis=0)
+    if not np.any(unexplained > 0):
+        return estimate
+    extra = series.labels.shaped(np.maximum(unexplained, 0.0)[None])
+    spreads = {name: getattr(estimate, name) for name in ("signal_sd", "noise_sd") if hasattr(estimate, name)}
+    return replace(estimate, **{name: np.sqrt(sd * sd + extra) for name, sd in spreads.items()})
+
+
 def smooth_automatically(
     y: Any, times: Any = None, error_sd: Any = None, model: Any = None, robust: bool = True
 ) -> tuple[Fit, Estimate]:
@@ -51,15 +62,7 @@ def smooth_automatically(
     fit = _fitted(series, model, robust, "smooth")
     with engine.any_size(_is_short(fit, series)):
         estimate: Estimate = verbs.smooth(fit, series, method=Robust(adapt=True) if robust else None)
-    # A model that only joins up the readings finds no noise, but the signal is known no better than they are.
-    wild = series.sorted(np.reshape(getattr(estimate, "outlier", np.zeros(series.y.shape, bool)), series.y.shape))
-    least = np.maximum(_rounding(np.where(wild, np.nan, series.y)) ** 2 / 12, getattr(fit, "least_noise_sd", 0.0) ** 2)
-    unexplained = least - fit.model.system(series).observation_var[0].min(axis=0)
-    if series.error_var is None and np.any(unexplained > 0):
-        extra = series.labels.shaped(np.maximum(unexplained, 0.0)[None])
-        spreads = {name: getattr(estimate, name) for name in ("signal_sd", "noise_sd") if hasattr(estimate, name)}
-        estimate = replace(estimate, **{name: np.sqrt(sd * sd + extra) for name, sd in spreads.items()})
-    return fit, estimate
+    return fit, _with_least_noise(estimate, fit, series) if series.error_var is None else estimate
 
 
 def forecast_automatically(

@@ -118,7 +118,7 @@ class _Contest:
         excess = errors - errors[sizes.argmin()]
         sureness = np.maximum(excess.mean(axis=1), 0) / (excess.std(axis=1) + 1e-12)
         penalties = np.array([self.penalty(trial.model) for trial in self.trials])
-        ahead = np.array([trial.loss for trial in self.trials]) - penalties
+        ahead = np.array([trial.ahead for trial in self.trials]) - penalties
         losses = np.minimum(sizes - sizes.min(), count * sureness**2) + 0.6 * np.sqrt(ahead - ahead.min()) + penalties
         levels = np.array([_states(trial.model, self.whole) == 1 for trial in self.trials])  # these cannot overshoot
         plain = roots[levels].min(axis=0)
@@ -156,7 +156,7 @@ def _compete(whole: Series, series: Series, robust: bool, purpose: str) -> list[
     seasons = propose_seasons(replace(whole, y=tidy))
     if purpose == "smooth":  # a smoother follows a slow and intricate pattern as well without its many states
         seasons = [s for s in seasons if _season(s).period <= 60 * whole.timeline.step or _states(s, whole) <= 4]
-    while seasons and 2 * (states := _states(sum(seasons, trend), whole)) > count:
+    while seasons and 2 * _states(sum(seasons, trend), whole) > count:
         seasons.pop()
     states = _states(sum(seasons, trend), whole) + 1
     events = Events.without_jumps(np.zeros(series.y.shape, bool))
@@ -177,10 +177,8 @@ def _compete(whole: Series, series: Series, robust: bool, purpose: str) -> list[
     for motion in (level, velocity):
         contest.enter(sum(kept, motion) + structural.autoregressive(1), best.fit)
     drift = None if "drift_sd" in best.model.free and "slope_sd" in best.model.free else 0.0
-    if (
-        contest.enter(sum(kept, structural.damped_trend(drift, dims=dims))).fit.model.slope_memory
-        < series.timeline.step / 2
-    ):
+    damped = contest.enter(sum(kept, structural.damped_trend(drift, dims=dims)))
+    if damped.fit.model.slope_memory < series.timeline.step / 2:
         contest.trials.pop()  # it is a plain level in disguise
     if len(kept) == 1 and _season(kept[0]).harmonics == 1 and not _season(kept[0]).alternates:
         contest.enter(level + structural.cycle(Free(_season(kept[0]).period), Free(10 * _season(kept[0]).period)))
@@ -249,8 +247,7 @@ def select_model(
             fit = fit_with_events(model, series, purpose == "smooth", start=start, gain=1e-5)[0]
         else:
             fit = fit_given(model, series, Events.without_jumps(np.zeros(series.y.shape, bool)), start=start)
-        _ = fit.residuals  # while the same kernels serve
-    selection = Selection(
-        **{part.name: getattr(fit, part.name) for part in fields(fit)}, scores=scores, least_noise_sd=least_noise_sd
-    )
-    return replace(selection, find_residuals=lambda: fit.residuals)
+        residuals = fit.residuals  # now, while the same kernels serve
+    parts = {part.name: getattr(fit, part.name) for part in fields(fit)}
+    parts["find_residuals"] = residuals.copy
+    return Selection(**parts, scores=scores, least_noise_sd=least_noise_sd)
