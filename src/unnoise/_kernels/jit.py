@@ -4,11 +4,14 @@ import hashlib
 import re
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 from numba.extending import register_jitable
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -28,6 +31,15 @@ def source_digest(path: Path) -> str:
     return hashlib.sha256("".join(parts).encode()).hexdigest()[:12]
 
 
+class _DiskCache(FunctionCache):
+    """Numba's cache, which would otherwise import all of the compiler, and SciPy, just to load machine code."""
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        rtsys.initialize(target_context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(sig, target_context)
+
+
 def kernel(function: F, **options: Any) -> F:
     """Compile a driver that Python calls, on first use, and keep it on disk.
 
@@ -37,10 +49,10 @@ def kernel(function: F, **options: Any) -> F:
     """
     source = Path(cast(str, sys.modules[function.__module__].__file__))
     function.__qualname__ += f"_{source_digest(source)}"
-    try:
-        return cast(F, numba.njit(cache=True, nogil=True, **OPTIONS, **options)(function))
-    except RuntimeError:  # no writable cache directory
-        return cast(F, numba.njit(nogil=True, **OPTIONS, **options)(function))
+    compiled: Any = numba.njit(**{"nogil": True} | OPTIONS | options)(function)
+    with suppress(RuntimeError):  # no writable cache directory
+        compiled._cache = _DiskCache(function)
+    return cast(F, compiled)
 
 
 def lean_kernel(function: F) -> F:
