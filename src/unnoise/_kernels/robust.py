@@ -42,7 +42,7 @@ class Stories(NamedTuple):
 
     beliefs: np.ndarray  # the mean, d, and the rows of U
     cost: np.ndarray  # inf for a lane that is not in use
-    last_event: np.ndarray  # its index among the events, or -1
+    last_event: np.ndarray  # its index among the events; where none are recorded, the row of the last jump; or -1
     last_wild: np.ndarray  # for each sensor, the innovation of its last reading if that was wild, otherwise NaN
     status: np.ndarray  # rows seen, events recorded, the last time, and the tolerance
 
@@ -135,6 +135,8 @@ def _split(stories: Stories, choices: Choices, shapes: np.ndarray, events: np.nd
         if recorded:
             events[event, 0], events[event, 1], events[event, 2] = picks[lane, 2], t, kind
             picks[lane, 2], stories.status[1] = event, event + 1
+        elif kind >= JUMP:
+            picks[lane, 2] = int(stories.status[0])
         for j in range(shapes.shape[2]):
             choices.jumps[lane, j] = 0.0
         for k in range(m):
@@ -247,8 +249,8 @@ def search(
     `prices` are the costs of a wild reading, a jump and a restart; `shapes[0 or 1, sensor]` the variances that those
     two give the states, per squared innovation.
     While there is room, `events` receives rows (event before, row, kind, then for each sensor 1 if wild, or the squared
-    size of its jump). Unless it is None, `out` receives the estimate of the story that leads at each row, and
-    `verdicts` its kind, followed by 1 for each reading that it used.
+    size of its jump). If `verdicts` has rows, `out` receives the estimate of the story that leads at each row, and
+    `verdicts` its kind, its `last_event`, and 1 for each reading that it used.
     """
     space.arena[0] = 0.0
     belief, before, dynamics, sensors = (
@@ -323,15 +325,15 @@ def search(
             correct_mean(mean, gains, k, sensors.value[k] - dot(sensors.rows, k, mean))
         stories.status[0] += 1
 
-        if out is not None:
+        if verdicts.shape[0] > 0:
             leader = _leader(stories)
             for lane in range(WIDTH):
                 rows[lane] = t if lane == leader else out.mean.shape[0] - 1
             multiply_out(spread, belief.U, belief.d, sensors.H, diffuse)
             write_estimate(out, rows, mean, spread, sensors.H, sensors.offset)
-            verdicts[t, 0] = choices.picks[leader, 1]
+            verdicts[t, 0], verdicts[t, 1] = choices.picks[leader, 1], stories.last_event[leader]
             for k in range(m):
-                verdicts[t, 1 + k] = choices.used[leader, k]
+                verdicts[t, 2 + k] = choices.used[leader, k]
     _store(stories.beliefs, lanes, belief)
 
 

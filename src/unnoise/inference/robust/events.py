@@ -103,9 +103,9 @@ class Search:
         self.choices = robust.Choices(errors, variances, np.zeros((WIDTH, 4)), picks, used, np.zeros((WIDTH, n)), wild)
         self._space = engine.space_for(system, WIDTH)
 
-    def _run(self, readings: Readings, room: int, out: Estimates | None) -> tuple[np.ndarray, np.ndarray]:
+    def _run(self, readings: Readings, room: int, out: Estimates) -> tuple[np.ndarray, np.ndarray]:
         m = self.system.n_sensors
-        events, verdicts = np.empty((room, 3 + m)), np.empty((0 if out is None else len(readings.y), 1 + m))
+        events, verdicts = np.empty((room, 3 + m)), np.empty((len(out.mean) - 1, 2 + m))
         arrays = (self.prices, self.shapes, self.stories, self.choices, events, out, verdicts)
         robust.search(self._space, self.system, readings, *arrays)
         return events, verdicts
@@ -114,11 +114,11 @@ class Search:
         """What is believed at each row, from that row and those before: estimates, wild readings, and events."""
         out = engine.new_estimates(len(readings.y), self.system.n_states, self.system.n_sensors)
         verdicts = self._run(readings, 0, out)[1]
-        return out, verdicts[:, 1:] == 0, verdicts[:, 0] >= robust.JUMP
+        return out, verdicts[:, 2:] == 0, verdicts[:, 0] >= robust.JUMP
 
     def events(self, readings: Readings) -> Events:
         """The likeliest story of a whole series."""
-        records = self._run(readings, WIDTH * len(readings.y), None)[0]
+        records = self._run(readings, WIDTH * len(readings.y), engine.new_estimates(0, 1, 1))[0]
         chain, index = [], int(self.stories.last_event[self.stories.cost.argmin()])
         while index >= 0:
             chain.append(index)
