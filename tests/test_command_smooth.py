@@ -77,11 +77,13 @@ def test_a_track_is_smoothed_in_metres_across_the_date_line(tmp_path, start):
     west = 0 if start > 180 else -180
     frame = pd.DataFrame({"time (s)": t, "lat": seen[:, 0], "lon": (seen[:, 1] - west) % 360 + west})
     frame.to_csv(tmp_path / "track.csv", index=False)
-    table = unnoise("smooth", tmp_path / "track.csv", "--plot", tmp_path / "map.png").table
+    saved = tmp_path / "model.json"
+    table = unnoise("smooth", tmp_path / "track.csv", "--plot", tmp_path / "map.png", "--save-model", saved).table
+    sure = unnoise("smooth", tmp_path / "track.csv", "--model", saved).table  # no doubt, so both axes have one band
     errors = ((table[["lat_estimate", "lon_estimate"]] - truth + 180) % 360 - 180) * degree
     assert rms(errors) < 1.5 and table.lon_estimate.between(west, west + 360).all()
     assert_allclose(table.speed, 10, atol=0.3)
-    assert_allclose(table.lat_sd * degree[0], table.lon_sd * degree[1], rtol=0.02)
+    assert_allclose(sure.lat_sd * degree[0], sure.lon_sd * degree[1], rtol=0.02)
     assert np.flatnonzero(table.lat_outlier).tolist() == [100]
     assert_array_equal(table.lon, frame.lon)
 

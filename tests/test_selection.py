@@ -92,8 +92,10 @@ def test_a_track_that_is_only_joined_up_keeps_a_band():
     log = pd.read_csv(shared("data/tracking/gps_cerknica_lake.csv"))
     metres = log[["lat", "lon"]].to_numpy() * [111_000, 77_500]
     fit, estimate = un.smooth_automatically(metres, pd.to_datetime(log["time"]))
-    assert fit.model.noise_sd < fit.least_noise_sd
-    assert_allclose(np.median(estimate.signal_sd), fit.least_noise_sd, rtol=0.01)
+    assert fit.model.noise_sd < fit.model.least_noise_sd
+    assert np.median(estimate.signal_sd) >= fit.model.least_noise_sd
+    given = un.smooth_automatically(metres, pd.to_datetime(log["time"]), model=fit.model)[1]
+    assert_allclose(np.median(given.signal_sd), fit.model.least_noise_sd, rtol=0.01)
 
 
 def test_the_altimeter_log():

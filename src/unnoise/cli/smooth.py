@@ -40,7 +40,11 @@ def _estimated(readings: "Readings", learning: Learning) -> tuple["Estimate", Ou
         times = readings.time_texts(np.flatnonzero(rows)[:5])
         more = ", ..." * int(rows.sum() > 5)
         events += [f"{rows.sum()} {what}, at {readings.time_name} {', '.join(times)}{more}."] * bool(times)
-    if (least := getattr(fit, "least_noise_sd", 0.0)) and least > fit.model.noise_sd and readings.error_sd is None:
+    if (
+        (least := getattr(fit.model, "least_noise_sd", 0.0))
+        and least > fit.model.noise_sd
+        and readings.error_sd is None
+    ):
         about.summary.append(
             f"Another model finds noise of {amount(least, readings.units[0])}, which the band allows for."
         )

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
 
 import numpy as np
 
@@ -10,6 +9,7 @@ from unnoise._kernels.lanes import WIDTH
 from unnoise.inference import engine
 from unnoise.inference.learnt import Fit, as_fit
 from unnoise.inference.optimiser import GAIN, Coordinates, Optimum, maximise
+from unnoise.inference.points import even_points
 from unnoise.models.base import LinearModel
 from unnoise.models.parameters import Unknown
 from unnoise.models.system import Readings, System
@@ -76,15 +76,6 @@ def standardised(model: LinearModel, series: Series, readings: Readings) -> np.n
     return np.asarray(error / np.sqrt(np.where((variance > 0) & (variance < np.inf), variance, np.nan)))
 
 
-@cache
-def _scatter(count: int, p: int) -> np.ndarray:
-    """Points spread evenly over (-1, 1)^p by an additive recurrence. The first is the centre."""
-    ratio = 2.0
-    for _ in range(30):
-        ratio = (1 + ratio) ** (1 / (p + 1))
-    return 2 * ((0.5 + np.arange(count)[:, None] * ratio ** -np.arange(1.0, p + 1)) % 1) - 1
-
-
 def starting_points(scorer: Scorer, coordinates: Coordinates) -> tuple[np.ndarray, np.ndarray]:
     """Scan around the guesses. Returns values (problems, trials, unknowns), best first.
 
@@ -92,7 +83,7 @@ def starting_points(scorer: Scorer, coordinates: Coordinates) -> tuple[np.ndarra
     is the kernels' sums for the guess itself.
     """
     (count, p), sd = coordinates.start.shape, coordinates.sd
-    problems, spread = np.arange(count), _scatter(8 if p <= 2 else 8 * min(p - 1, 6), p)
+    problems, spread = np.arange(count), even_points(8 if p <= 2 else 8 * min(p - 1, 6), p)
     reach = np.where(sd, 3.0, np.where(coordinates.real, 0.5, 1.2))
     values = coordinates.values(coordinates.theta(coordinates.start)[:, None] + spread * reach, problems)
     sums = scorer(values, problems)
@@ -160,8 +151,8 @@ def fit_linear_model(
     model = model.settled(longest)
     if len(model.free) > MAX_UNKNOWNS:
         raise ValueError(f"the model has {len(model.free)} free values; the most is {MAX_UNKNOWNS}")
-    earlier = start.raw if start else {}
-    unknowns = [u._replace(start=earlier[u.name]) if u.name in earlier else u for u in model.unknowns(longest)]
+    earlier, guesses = start.raw if start else {}, model.unknowns(longest)
+    unknowns = [u._replace(start=earlier[u.name]) if u.name in earlier else u for u in guesses]
     unknowns = [u._replace(start=u.scale) if u.kind == "sd" and u.start < u.scale else u for u in unknowns]
     coordinates, data = Coordinates.of(unknowns), [Trials(model, series, unknowns) for series in pool]
 
@@ -180,7 +171,11 @@ def fit_linear_model(
     if model.free:
         optimum, informative = find_maximum(scorer, coordinates, gain, 1 if start else tries)
         require_enough(model, informative[0])
-        return as_fit(model, coordinates, optimum, residuals)
+        if earlier:  # the prior of the rivals must not lean on what was learnt before
+            coordinates = Coordinates.of([g if g.kind == "sd" else u for g, u in zip(guesses, unknowns, strict=True)])
+        return as_fit(
+            model, coordinates, optimum, residuals, objective=lambda *trials: engine.loglik_of(scorer(*trials))
+        )
     sums = sum(trials.score(np.empty((1, 0))) for trials in data)
     nothing = np.empty((1, 0))
     return as_fit(

@@ -8,14 +8,18 @@ from typing import Any
 import numpy as np
 
 from unnoise.inference.diagnostics import Diagnostics, diagnose
-from unnoise.inference.optimiser import Coordinates, Optimum
+from unnoise.inference.doubt import Rival, plausible_values
+from unnoise.inference.optimiser import Coordinates, Objective, Optimum
 from unnoise.models.base import Model
 from unnoise.series import Labels
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Fit:
-    """A model with its free values learnt. Any verb takes a Fit in place of a model."""
+    """A model with its free values learnt.
+
+    Any verb takes a Fit in place of a model. Its bands, unlike those of `model`, allow for doubt about the values.
+    """
 
     model: Any
     params: dict[str, float]
@@ -24,6 +28,7 @@ class Fit:
     raw: dict[str, float] = field(kw_only=True, default_factory=dict)  # as the optimiser had them, to start from again
     find_errors: Callable[[], dict[str, float]] = field(kw_only=True)
     find_residuals: Callable[[], np.ndarray] = field(kw_only=True)
+    find_rivals: Callable[[], list[Rival]] = field(kw_only=True, default=list)
 
     @cached_property
     def standard_errors(self) -> dict[str, float]:
@@ -34,6 +39,11 @@ class Fit:
     def residuals(self) -> np.ndarray:
         """Innovations over their standard deviations, (rows, sensors) in time order: N(0, 1) if the model is right."""
         return self.find_residuals()
+
+    @cached_property
+    def rivals(self) -> list[Rival]:
+        """Pairs (weight, model) that the readings also allow; none where the learnt values are sure."""
+        return self.find_rivals()
 
     @cached_property
     def diagnostics(self) -> Diagnostics:
@@ -59,7 +69,8 @@ class Fit:
 
     def __getstate__(self) -> dict[str, Any]:
         """Pickle what the finders give, so that a fit can return from another process."""
-        return vars(self) | {"find_errors": self.standard_errors.copy, "find_residuals": self.residuals.copy}
+        found = {"find_errors": self.standard_errors, "find_residuals": self.residuals, "find_rivals": self.rivals}
+        return vars(self) | {name: value.copy for name, value in found.items()}
 
     def to_frame(self) -> Any:
         table = {
@@ -98,11 +109,24 @@ def standard_errors(model: Model, coordinates: Coordinates, optimum: Optimum, pr
 
 
 def as_fit(
-    model: Model, coordinates: Coordinates, optimum: Optimum, residuals: Callable[[Any], np.ndarray], problem: int = 0
+    model: Model,
+    coordinates: Coordinates,
+    optimum: Optimum,
+    residuals: Callable[[Any], np.ndarray],
+    problem: int = 0,
+    objective: Objective | None = None,
 ) -> Fit:
-    """The Fit of one problem. `residuals` maps the fitted model to its standardised innovations."""
+    """The Fit of one problem. `residuals` maps the fitted model to its standardised innovations.
+
+    With the `objective` that was maximised, for a single problem, the fit can find its rivals.
+    """
     values = optimum.values[problem]
     fitted = model.with_values(values)
+
+    def rivals() -> list[Rival]:
+        rows = [] if objective is None else list(plausible_values(objective, coordinates, optimum))
+        return [Rival(1 / len(rows), model.with_values(row)) for row in rows]
+
     return Fit(
         fitted,
         model.named(values),
@@ -111,4 +135,5 @@ def as_fit(
         raw=dict(zip(model.free, values.tolist(), strict=True)),
         find_errors=lambda: standard_errors(model, coordinates, optimum, problem) if len(values) else {},
         find_residuals=lambda: residuals(fitted),
+        find_rivals=rivals,
     )

@@ -16,7 +16,9 @@ from typing import Any
 
 import numpy as np
 
+from unnoise.inference.doubt import Rival, widened
 from unnoise.inference.future import extend
+from unnoise.inference.learnt import Fit
 from unnoise.models.base import Model
 from unnoise.models.parameters import checked_count
 from unnoise.results import Simulation
@@ -58,8 +60,20 @@ def require_known(model: Model, method: Any) -> None:
         model.require_known()
 
 
-def _run(verb: str, model: Any, y: Any, times: Any, method: Any, error_sd: Any, inputs: Any, **fleet: Any) -> Any:
-    model = as_model(model)
+def _rivals(given: Any) -> list[Rival]:
+    return given.rivals if isinstance(given, Fit) else []
+
+
+def _estimate(verb: str, model: Model, readings: Any, method: Any, rivals: list[Rival]) -> Any:
+    """Filter, smooth or forecast, with bands that allow for the rivals of a fit."""
+    run = serving(verb, model, method)
+    if verb in getattr(method, "takes_rivals", ()):
+        return run(model, readings, method, rivals)
+    return widened(run(model, readings, method), rivals, lambda rival: run(rival, readings, method))
+
+
+def _run(verb: str, given: Any, y: Any, times: Any, method: Any, error_sd: Any, inputs: Any, **fleet: Any) -> Any:
+    model = as_model(given)
     if is_fleet(y) or fleet["by"] is not None:
         run = getattr(_family("fleet"), verb)
         return run(model, y, times=times, method=method, error_sd=error_sd, inputs=inputs, **fleet)
@@ -70,6 +84,8 @@ def _run(verb: str, model: Any, y: Any, times: Any, method: Any, error_sd: Any, 
     series = prepare(y, times, error_sd, inputs)
     if verb != "fit":
         require_known(model, method)
+    if verb in ("filter", "smooth"):
+        return _estimate(verb, model, series, method, _rivals(given))
     return serving(verb, model, method)(model, series, method)
 
 
@@ -161,7 +177,7 @@ def forecast(
     `future_inputs` continues `inputs`, and `regressors` the X of a regression, with one row for each new row.
     Stacks in a LinearGaussian must cover the new rows too.
     """
-    model = as_model(model)
+    given, model = model, as_model(model)
     if regressors is not None:
         if not hasattr(model, "with_regressors"):
             raise ValueError("regressors= continues a regression() component, and the model has none")
@@ -171,9 +187,10 @@ def forecast(
         known = {"times": times, "error_sd": error_sd, "inputs": inputs, "future_inputs": future_inputs}
         return run(model, y, steps, at=at, method=method, by=by, threads=threads, **known)
     require_known(model, method)
-    return serving("forecast", model, method)(
-        model, extend(prepare(y, times, error_sd, inputs), steps, at, future_inputs), method
-    )
+    horizon, rivals = extend(prepare(y, times, error_sd, inputs), steps, at, future_inputs), _rivals(given)
+    if regressors is not None:
+        rivals = [Rival(weight, rival.with_regressors(regressors)) for weight, rival in rivals]
+    return _estimate("forecast", model, horizon, method, rivals)
 
 
 def simulate(model: Any, n: int | None = None, *, times: Any = None, inputs: Any = None, rng: Seed = 0) -> Simulation:

@@ -37,6 +37,7 @@ class Structural(LinearModel):
     components: tuple[Component, ...]
     noise: tuple[Value, ...] = (Free(),)  # one for all sensors, or one for each
     dims: int = 1
+    least_noise_sd: float = 0.0  # for the bands of a chosen level that passes through readings which others find noisy
 
     def __add__(self, other: "Structural") -> "Structural":
         if not isinstance(other, Structural):

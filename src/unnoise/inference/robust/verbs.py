@@ -1,11 +1,13 @@
 """The verbs under `method=Robust()`. Each is exact given the likeliest account of what was wild and what jumped."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any, ClassVar
 
 import numpy as np
 
 from unnoise.inference import engine, linear
+from unnoise.inference.doubt import Rival, widened
 from unnoise.inference.fitting import fit_linear_model
 from unnoise.inference.future import Horizon, cut_forecast
 from unnoise.inference.learnt import Fit
@@ -30,6 +32,7 @@ class Robust:
 
     adapt: bool = False
     family: ClassVar[str] = "robust"
+    takes_rivals: ClassVar[tuple[str, ...]] = ("smooth", "forecast")  # these search for events once, for all of them
 
 
 def _linear(model: Any) -> LinearModel:
@@ -58,14 +61,25 @@ def explain(model: LinearModel, series: Series, adapt: bool, earlier: Events | N
     return events, series
 
 
-def smooth(model: LinearModel, series: Series, method: Robust) -> RobustEstimate:
-    events, scaled = explain(_linear(model), series, method.adapt)
-    system = model.system(series)
-    estimate = linear.smooth(model, adjusted(scaled, events, system))
-    if milder := pardoned(events, scaled, system, estimate):
+def _smooth_given(model: LinearModel, series: Series, events: Events) -> Estimate:
+    return linear.smooth(model, adjusted(series, events, model.system(series)))
+
+
+def _smooth(model: LinearModel, series: Series, adapt: bool) -> tuple[Estimate, Series, Events]:
+    """The estimate, and the scaled series and events that it takes as given."""
+    events, scaled = explain(_linear(model), series, adapt)
+    estimate = _smooth_given(model, scaled, events)
+    if milder := pardoned(events, scaled, model.system(series), estimate):
         del estimate
-        events, estimate = milder, linear.smooth(model, adjusted(scaled, milder, system))
-    return _flagged(estimate, scaled, system, events.wild, np.bincount(events.rows, minlength=len(series.y)) > 0)
+        events, estimate = milder, _smooth_given(model, scaled, milder)
+    return estimate, scaled, events
+
+
+def smooth(model: LinearModel, series: Series, method: Robust, rivals: Sequence[Rival] = ()) -> RobustEstimate:
+    estimate, scaled, events = _smooth(model, series, method.adapt)
+    estimate = widened(estimate, rivals, lambda rival: _smooth_given(rival, scaled, events))
+    jump = np.bincount(events.rows, minlength=len(series.y)) > 0
+    return _flagged(estimate, scaled, model.system(series), events.wild, jump)
 
 
 def filter(model: LinearModel, series: Series, method: Robust) -> RobustEstimate:
@@ -85,11 +99,16 @@ def loglik(model: LinearModel, series: Series, method: Robust) -> float:
     return linear.loglik(model, adjusted(scaled, events, model.system(series)))
 
 
-def forecast(model: LinearModel, horizon: Horizon, method: Robust) -> Forecast:
+def forecast(model: LinearModel, horizon: Horizon, method: Robust, rivals: Sequence[Rival] = ()) -> Forecast:
     """The bands allow for no further jump, and for the model's own noise levels."""
     model = _linear(model).settled(horizon.past)
-    estimate = smooth(model, horizon.whole, Robust())
-    return cut_forecast(horizon, estimate, model.system(horizon.whole).observation_var[0])
+    estimate, whole, events = _smooth(model, horizon.whole, False)
+
+    def given_events(rival: LinearModel) -> Forecast:
+        return linear.forecast(rival, horizon._replace(whole=adjusted(whole, events, rival.system(whole))))
+
+    ahead = cut_forecast(horizon, estimate, model.system(whole).observation_var[0])
+    return widened(ahead, rivals, given_events)
 
 
 def fit_given(model: LinearModel, series: Series, events: Events, **options: Any) -> Fit:

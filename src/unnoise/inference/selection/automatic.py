@@ -41,13 +41,18 @@ def _rounding(y: np.ndarray) -> np.ndarray:
 def _with_least_noise(estimate: Estimate, fit: Fit, series: Series) -> Estimate:
     """A model that only joins up the readings finds no noise, but the signal is known no better than they are."""
     wild = series.sorted(np.reshape(getattr(estimate, "outlier", np.zeros(series.y.shape, bool)), series.y.shape))
-    least = np.maximum(_rounding(np.where(wild, np.nan, series.y)) ** 2 / 12, getattr(fit, "least_noise_sd", 0.0) ** 2)
-    unexplained = least - fit.model.system(series).observation_var[0].min(axis=0)
-    if not np.any(unexplained > 0):
+    rounding = _rounding(np.where(wild, np.nan, series.y)) ** 2 / 12
+    least = np.maximum(rounding, getattr(fit.model, "least_noise_sd", 0.0) ** 2)
+    if not least.any():
         return estimate
-    extra = series.labels.shaped(np.maximum(unexplained, 0.0)[None])
-    spreads = {name: getattr(estimate, name) for name in ("signal_sd", "noise_sd") if hasattr(estimate, name)}
-    return replace(estimate, **{name: np.sqrt(sd * sd + extra) for name, sd in spreads.items()})
+    own, *others = (model.system(series).observation_var[0].min(axis=0) for _, model in [(1, fit.model), *fit.rivals])
+    allowed = np.dot([weight for weight, _ in fit.rivals], others) if others else own  # by the band as it stands
+    spreads: dict[str, Any] = {
+        name: np.sqrt(getattr(estimate, name) ** 2 + series.labels.shaped(np.maximum(least - found, 0.0)[None]))
+        for name, found in (("signal_sd", allowed), ("noise_sd", own))
+        if hasattr(estimate, name)
+    }
+    return replace(estimate, **spreads)
 
 
 def smooth_automatically(

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from unnoise.inference import engine
+from unnoise.inference.doubt import Rival
 from unnoise.inference.learnt import Fit
 from unnoise.inference.robust.events import Events, adjusted, suspects
 from unnoise.inference.robust.pardons import resolution
@@ -22,6 +23,9 @@ from unnoise.timeline import Timeline
 SAMPLE = 4096  # rows on which models are compared
 FINAL_SAMPLE = 32768  # rows on which the chosen one is fitted
 FOLDS = 8
+CLEARLY = 10.0  # a lead in log-likelihood that is not chance
+MAX_RIVALS = 3  # models that count in the bands
+RIVAL_WITHIN = 3.0  # of the best, in log-likelihood
 SMALL = 16  # states up to which a model is cross-validated
 _ROUGH: dict[str, Any] = {"gain": 1e-3, "tries": 1}
 
@@ -31,7 +35,6 @@ class Selection(Fit):
     """The fit of the chosen model. `scores` gives each model tried its loss against it, in units of log-likelihood."""
 
     scores: dict[str, float] = field(kw_only=True)
-    least_noise_sd: float = field(kw_only=True)  # where a plain level passes through readings that others find noisy
 
     def summary(self) -> str:
         rivals = [f"{title} ({loss:.0f} behind)" for title, loss in self.scores.items()][1:3]
@@ -44,6 +47,11 @@ class _Trial(NamedTuple):
     fit: Fit
     loss: float
     ahead: float  # its loss by one-step predictions alone
+
+    def behind(self, best: "_Trial") -> float:
+        """Its loss against the chosen model: by the kinder score, unless the two clearly disagree."""
+        ahead = self.ahead - best.ahead
+        return min(self.loss - best.loss, max(ahead, 0.0) if ahead > -CLEARLY else math.inf)
 
 
 def sample(series: Series, rows: int) -> Series:
@@ -211,6 +219,20 @@ def _without_echoes(series: Series) -> Series:
     return replace(series, y=y)
 
 
+def _pooled_rivals(fits: list[tuple[float, Fit]]) -> list[Rival]:
+    """The rivals of the best few fits, weighted by how little each lost against the first."""
+    best = sorted(fits, key=lambda pair: pair[0])[:MAX_RIVALS]
+    weighted = [(math.exp(-loss), fit) for loss, fit in best if loss < RIVAL_WITHIN]
+    if len(weighted) == 1:
+        return weighted[0][1].rivals
+    total = sum(weight for weight, _ in weighted)
+    return [
+        Rival(weight / total * share, model)
+        for weight, fit in weighted
+        for share, model in fit.rivals or [Rival(1.0, fit.model)]
+    ]
+
+
 def select_model(
     y: Any,
     times: Any = None,
@@ -232,15 +254,16 @@ def select_model(
     if counts.min() < 3:
         name = whole.labels.names[counts.argmin()]
         raise ValueError(f"{name} has {counts.min()} reading(s); at least 3 are needed to learn how noisy they are")
-    least_noise_sd = 0.0
+    others = []
     with engine.any_size():
         model, start, scores = structural.local_level(dims=len(counts)), None, {"level": 0.0}
         if counts.min() >= 10:
             ranked = _compete(whole, sample(whole, SAMPLE), robust, purpose)
             model, start = ranked[0].model, ranked[0].fit
             likeliest = min(ranked, key=lambda trial: trial.ahead)
-            if _states(model, whole) == 1 and likeliest.ahead < ranked[0].ahead - 10:
-                least_noise_sd = float(likeliest.fit.model.noise_sd)
+            if _states(model, whole) == 1 and likeliest.ahead < ranked[0].ahead - CLEARLY:
+                model = replace(model, least_noise_sd=float(likeliest.fit.model.noise_sd))
+            others = [(trial.behind(ranked[0]), trial.fit) for trial in ranked[1:] if len(whole.y) <= SAMPLE]
             scores = {trial.model.title: trial.loss - ranked[0].loss for trial in ranked}
         series = sample(whole, FINAL_SAMPLE if _states(model, whole) <= 4 else SAMPLE)
         if robust and counts.min() >= 10:
@@ -249,5 +272,5 @@ def select_model(
             fit = fit_given(model, series, Events.without_jumps(np.zeros(series.y.shape, bool)), start=start)
         residuals = fit.residuals  # now, while the same kernels serve
     parts = {part.name: getattr(fit, part.name) for part in fields(fit)}
-    parts["find_residuals"] = residuals.copy
-    return Selection(**parts, scores=scores, least_noise_sd=least_noise_sd)
+    parts |= {"find_residuals": residuals.copy, "find_rivals": lambda: _pooled_rivals([(0.0, fit), *others])}
+    return Selection(**parts, scores=scores)
