@@ -25,6 +25,10 @@ def throw(seed, n=12, sd=1.0):
     return t, 10 + 40 * t - 4.9 * t**2 + sd * rng.normal(size=n)
 
 
+def inside(interval, truth):
+    return (interval[..., 0] <= truth) & (truth <= interval[..., 1])
+
+
 def digits(found, certified):
     return -np.log10(max(np.max(np.abs(found - np.array(certified)) / np.abs(certified)), 1e-15))
 
@@ -45,12 +49,23 @@ def test_certified_regressions(name):
         fit = un.fit_linear(X, y)
     else:
         fit, X = un.fit_trajectory(X[:, 0], y, NIST[name]), polynomial.polyvander(X[:, 0], NIST[name])
-        assert digits(un.fit_linear(X, y).coef, certified["estimate"]) >= (11 if name == "Filip" else 13)
+        assert digits(un.fit_linear(X, y).coef, certified["estimate"]) >= 13.6
     assert digits(fit.coef, certified["estimate"]) >= 13
     assert_allclose(fit.sd, certified["standard_deviation"], rtol=1e-11, atol=1e-8 * (name == "Wampler1"))
     assert_allclose(
         fit.noise_sd, certified["residual_standard_deviation"], rtol=1e-12, atol=1e-8 * (name == "Wampler1")
     )
+
+
+def test_a_design_of_powers_is_fitted_as_a_polynomial_and_still_takes_any_row():
+    t, y = throw(0)
+    far, path = polynomial.polyvander(t + 1e5, 3), un.fit_trajectory(t + 1e5, y, 3)
+    assert_allclose(un.fit_linear(far, y).predict(far).interval, path.predict(t + 1e5).interval, rtol=1e-10)
+    X, odd = polynomial.polyvander(t, 3), np.array([[0.0, 1, 4, 12], [2, 0, 1, 0]])
+    fit, expected = un.fit_linear(X, y).update(odd, [20, 15]), np.linalg.lstsq(np.r_[X, odd], np.r_[y, 20, 15])[0]
+    assert_allclose(fit.coef, expected, rtol=1e-10)
+    assert_allclose(fit.predict(odd).mean, odd @ expected, rtol=1e-10)
+    assert_allclose(fit.residuals, np.r_[y, 20, 15] - np.r_[X, odd] @ expected, atol=1e-10)
 
 
 def test_the_posterior_is_that_of_dense_algebra():
@@ -216,7 +231,7 @@ def test_calibration_with_few_readings_and_learnt_noise(prior):
     coef = rng.normal(size=(3, 1500))
     y = polynomial.polyval(t, coef).T + rng.normal(0, 2, (6, 1500))
     interval = un.fit_trajectory(t, y, prior_cov=1 if prior else None).coef_interval
-    assert 0.93 <= np.mean((interval[..., 0] < coef) & (coef < interval[..., 1])) <= (0.985 if prior else 0.97)
+    assert 0.93 <= inside(interval, coef).mean() <= (0.985 if prior else 0.97)
 
 
 def test_calibration_of_apex_and_landing():
@@ -227,6 +242,43 @@ def test_calibration_of_apex_and_landing():
         pairs = (apex.time_interval, top), (apex.height_interval, 10 + 20 * top), (down.time_interval, landing)
         held.append([low <= truth <= high for (low, high), truth in pairs])
     assert_allclose(np.mean(held, axis=0), 0.95, atol=0.022)
+
+
+@pytest.mark.parametrize("bars", ["known", "up to a factor", "none"])
+@pytest.mark.parametrize("kind", ["polynomial", "functions", "design"])
+def test_calibration_of_every_band_with_a_flat_prior(kind, bars):
+    rng, t, at = np.random.default_rng(16), np.linspace(0, 6, 9) ** 1.2, np.linspace(-1, 10, 45)
+    sd = np.full(9, 2.0) if bars == "none" else rng.uniform(1, 4, 9)
+    functions = [np.ones_like, np.sin, np.cos] if kind != "polynomial" else [np.ones_like, np.positive, np.square]
+    X, rows, coef = *(np.column_stack([f(x) for f in functions]) for x in (t, at)), np.array([3.0, 8.0, -1.0])
+    y, truth = (X @ coef)[:, None] + sd[:, None] * rng.normal(size=(9, 1500)), (rows @ coef)[:, None]
+    factor = 1.0 if bars == "known" else 3.0
+    options = {} if bars == "none" else {"error_sd": sd / factor, "learn_error_scale": factor > 1}
+    if kind == "design":
+        fit, at = un.fit_linear(X, y, **options), rows
+    else:
+        fit = un.fit_trajectory(t, y, basis=functions if kind == "functions" else None, **options)
+    new = fit.predict(at, band="reading", error_sd=None if bars == "none" else 2.0 / factor)
+    pairs = [(fit.coef_interval, coef[:, None]), (fit.predict(at).interval, truth)]
+    pairs += [(new.interval, truth + 2.0 * rng.normal(size=new.mean.shape))]
+    if kind == "polynomial":
+        pairs += [(fit.velocity(at).interval, 8 - 2 * at[:, None]), (fit.acceleration(at).interval, -2.0)]
+    if kind == "functions":
+        pairs += [(fit.velocity(at).interval, (8 * np.cos(at) + np.sin(at))[:, None])]
+    assert_allclose([inside(*pair).mean() for pair in pairs], 0.95, atol=0.017)
+    assert_allclose(inside(fit.predict(at, level=0.8).interval, truth).mean(), 0.8, atol=0.025)
+    assert 0.935 <= inside(fit.predict(at, band="curve").interval, truth).all(axis=0).mean() <= 0.975
+    assert_allclose(np.sqrt(np.mean(fit.sd**2, axis=1)), fit.coef.std(axis=1), rtol=0.06)
+
+
+def test_calibration_of_what_a_plan_promises():
+    plan, rng = un.plan_measurements(8, (0, 10), criterion="I", error_sd=lambda t: 1 + t), np.random.default_rng(17)
+    sd = 1 + plan.times
+    fit = un.fit_trajectory(plan.times, sd[:, None] * rng.normal(size=(8, 2000)), error_sd=sd)
+    errors = fit.predict(plan.horizon).mean
+    assert_allclose(plan.sd, fit.coef.std(axis=1), rtol=0.05)
+    assert_allclose(plan.path_sd(plan.horizon), errors.std(axis=1), rtol=0.05)
+    assert_allclose([plan.rms_sd, plan.rmse], [errors.std(), np.sqrt(np.mean(errors**2, axis=0)).mean()], rtol=0.03)
 
 
 def test_events_that_the_readings_do_not_bound():

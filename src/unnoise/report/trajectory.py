@@ -59,7 +59,7 @@ def plot_linear_fit(fit: LinearFit) -> Any:
     names = fit.labels.names[:MAX_COLUMNS]
     figure, axes = panels(len(names))
     for k, (name, panel) in enumerate(zip(names, axes, strict=True)):
-        fitted = x @ fit.posteriors[k].pairs[0]
+        fitted = fit.basis.matrix(x) @ fit.posteriors[k].pairs[0]
         order = np.argsort(fitted)
         draw_readings(panel, fitted[order], y[order, k])
         panel.plot(fitted[order], fitted[order], color=ESTIMATE, label="fit")

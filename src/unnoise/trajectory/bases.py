@@ -15,8 +15,13 @@ from unnoise._kernels.least_squares import accumulate, shift_polynomial
 from unnoise.models.parameters import checked_count
 from unnoise.series import as_floats
 
-HIGHEST_DEGREE = 30
+MAX_DEGREE = 30
 Functions = Callable[[np.ndarray], Any] | Sequence[Callable[[np.ndarray], Any]]
+
+
+def for_kernel(values: np.ndarray) -> np.ndarray:
+    """The one type of array for which the kernels are compiled."""
+    return values if values.flags.carray else values.copy()
 
 
 def _are_powers(rows: np.ndarray) -> bool:
@@ -40,11 +45,7 @@ class Columns:
 
     def add(self, sums: np.ndarray, x: np.ndarray, fixed: np.ndarray, y: np.ndarray, sd: np.ndarray) -> int:
         """Add readings to the sums of products, and count them."""
-        rows = self.matrix(x)
-        # Powers that were rounded one by one spoil a fit of high degree, so they are formed again exactly.
-        powers = len(self.names) > 3 and rows[0, 0] == 1 and _are_powers(rows[-1:]) and _are_powers(rows)
-        rows = np.require(rows[:, 1:2] if powers else rows, requirements=["C", "A", "W"])
-        return accumulate(sums, rows, bool(powers), 0.0, 1.0, fixed, y, sd)
+        return accumulate(sums, for_kernel(self.matrix(x)), False, 0.0, 1.0, fixed, y, sd)
 
     @cached_property
     def transform(self) -> np.ndarray:
@@ -53,7 +54,7 @@ class Columns:
 
     def reported(self, pairs: np.ndarray) -> np.ndarray:
         """The same for coefficients held as (high, low) parts."""
-        return np.array(pairs[0])
+        return np.asarray(pairs[0])
 
     def working_fixed(self, fixed: np.ndarray) -> np.ndarray:
         return fixed
@@ -79,7 +80,7 @@ class Polynomial(Columns):
     zero: float
 
     def matrix(self, x: np.ndarray, derivative: int = 0) -> np.ndarray:
-        rows, u = np.zeros((len(self.names), len(x))), (x - self.centre) / self.scale
+        rows, u = np.zeros((len(self.names), len(x))), (x - self.centre) * (1 / self.scale)
         if derivative < len(rows):
             rows[derivative] = math.factorial(derivative) / self.scale**derivative
         for j in range(derivative + 1, len(rows)):
@@ -87,7 +88,7 @@ class Polynomial(Columns):
         return rows.T
 
     def add(self, sums: np.ndarray, x: np.ndarray, fixed: np.ndarray, y: np.ndarray, sd: np.ndarray) -> int:
-        return accumulate(sums, x.reshape(-1, 1), True, self.centre, self.scale, fixed, y, sd)
+        return accumulate(sums, for_kernel(x).reshape(-1, 1), True, self.centre, self.scale, fixed, y, sd)
 
     @cached_property
     def transform(self) -> np.ndarray:
@@ -95,7 +96,7 @@ class Polynomial(Columns):
         return np.asarray(binomials * ((self.zero - self.centre) / self.scale) ** lowered / self.scale**powers)
 
     def reported(self, pairs: np.ndarray) -> np.ndarray:
-        pairs = pairs / self.scale ** np.arange(len(self.names))
+        pairs = pairs / self.scale ** _binomials(len(self.names))[2][:, 0]
         shift_polynomial(pairs, self.centre - self.zero)
         return np.asarray(pairs[0])
 
@@ -107,6 +108,22 @@ class Polynomial(Columns):
 
     def unknowns(self, free: np.ndarray, derivative: int) -> int:
         return int(free[derivative:].sum())
+
+
+@dataclass(frozen=True)
+class Powers(Polynomial):
+    """A design matrix with the columns 1, x, x**2 and so on.
+
+    Powers that were rounded one by one spoil a fit of high degree, so they are formed again from x, about its centre.
+    """
+
+    def matrix(self, x: np.ndarray, derivative: int = 0) -> np.ndarray:
+        return super().matrix(x[:, 1]) if _are_powers(x) else x @ self.transform
+
+    def add(self, sums: np.ndarray, x: np.ndarray, fixed: np.ndarray, y: np.ndarray, sd: np.ndarray) -> int:
+        if _are_powers(x):
+            return super().add(sums, x[:, 1], fixed, y, sd)
+        return Columns.add(self, sums, x, fixed, y, sd)
 
 
 @dataclass(frozen=True)
@@ -145,15 +162,27 @@ def _evaluate(functions: Functions, t: np.ndarray) -> np.ndarray:
     return values
 
 
+def _centre_and_scale(x: np.ndarray) -> tuple[float, float]:
+    low, high = float(np.minimum.reduce(x)), float(np.maximum.reduce(x))
+    return (low + high) / 2, 2.0 ** math.frexp((high - low) / 2 or 0.5)[1]
+
+
+def design_basis(rows: np.ndarray, names: tuple[str, ...]) -> Columns:
+    """The columns of a design matrix, which may turn out to be a polynomial's."""
+    likely = len(rows) and 3 <= len(names) <= MAX_DEGREE + 1 and rows[0, 0] == 1
+    if likely and math.isclose(rows[-1, 1] ** 2, rows[-1, 2]) and _are_powers(rows):
+        return Powers(names, *_centre_and_scale(rows[:, 1]), 0.0)
+    return Columns(names)
+
+
 def time_basis(degree: int, functions: Functions | None, offsets: np.ndarray, zero: float) -> Columns:
     """A polynomial centred on the times, or the user's functions."""
-    low, high = (float(offsets.min()), float(offsets.max())) if offsets.size else (zero, zero)
-    scale = 2.0 ** math.frexp((high - low) / 2 or 0.5)[1]
+    centre, scale = _centre_and_scale(offsets) if offsets.size else (zero, 1.0)
     if functions is not None:
         size = _evaluate(functions, offsets[:1] - zero if offsets.size else np.ones(1)).shape[1]
         return Custom(tuple(f"f{j}" for j in range(size)), functions, scale / 2048, zero)
     degree = checked_count(degree, "degree", least=0)
-    if degree > HIGHEST_DEGREE:
-        raise ValueError(f"degree is {degree}; give at most {HIGHEST_DEGREE}, or a basis of your own")
+    if degree > MAX_DEGREE:
+        raise ValueError(f"degree is {degree}; give at most {MAX_DEGREE}, or a basis of your own")
     names = ("1", "t", *(f"t^{j}" for j in range(2, degree + 1)))
-    return Polynomial(names[: degree + 1], (low + high) / 2, scale, zero)
+    return Polynomial(names[: degree + 1], centre, scale, zero)

@@ -1,5 +1,6 @@
 """Times as users give them, and as the floats that a basis works with."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +13,7 @@ SECOND = np.timedelta64(1, "s")
 
 def checked_times(t: Any) -> np.ndarray:
     """Like `as_stamps`, whose many cases would cost a small fit a good part of its time."""
-    if type(t) is np.ndarray and t.ndim == 1 and t.dtype == np.float64 and np.isfinite(t).all():
+    if type(t) is np.ndarray and t.ndim == 1 and t.dtype == np.float64 and math.isfinite(np.vdot(t, t)):
         return t
     return as_stamps(t, "t")
 

@@ -1,18 +1,19 @@
 """Fitting a path, or any model that is linear in its coefficients."""
 
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 import numpy as np
 
-from unnoise.series import Labels, as_table, checked_inputs
-from unnoise.trajectory.bases import Columns, Functions, time_basis
+from unnoise.series import Labels, as_floats, as_table
+from unnoise.trajectory.bases import Columns, Functions, design_basis, time_basis
 from unnoise.trajectory.clock import Clock, checked_times
 from unnoise.trajectory.linear import LinearFit
 from unnoise.trajectory.path import Trajectory
 from unnoise.trajectory.posterior import Evidence
 from unnoise.trajectory.priors import settle_priors
-from unnoise.trajectory.readings import checked_readings
+from unnoise.trajectory.readings import checked_design, checked_readings
 
 
 def fit_trajectory(
@@ -63,12 +64,17 @@ def fit_linear(
     for flat) or a matrix, about `prior_mean`. `fixed` maps a coefficient's number or name to its known value; where
     y has columns, a value may be a list with None for the columns in which it is free.
     """
-    if np.size(X) == 0 and np.ndim(X) == 2:
-        rows, names = np.empty(np.shape(X)), tuple(f"X{j}" for j in range(np.shape(X)[1]))
-    else:
-        rows, labels = as_table(X, "X")
-        rows, names = checked_inputs(rows, len(rows), "X"), labels.names
-    return _fitted(LinearFit, Columns(names), rows, y, error_sd, learn_error_scale, (prior_mean, prior_cov, fixed))
+    values = as_floats(X, "X")
+    rows = values if values.ndim == 2 and not len(values) else checked_design(values)
+    numbered = values.ndim == 2 and not (len(values) and hasattr(X, "columns"))
+    names = _numbered_columns(rows.shape[1]) if numbered else as_table(X, "X")[1].names
+    known = (prior_mean, prior_cov, fixed)
+    return _fitted(LinearFit, design_basis(rows, names), rows, y, error_sd, learn_error_scale, known)
+
+
+@cache
+def _numbered_columns(count: int) -> tuple[str, ...]:
+    return tuple(f"X{j}" for j in range(count))
 
 
 def _fitted(
@@ -88,6 +94,6 @@ def _fitted(
         values, labels = as_table(y)
     readings = checked_readings(x, values, error_sd)
     basis, priors = settle_priors(basis, values.shape[1], *known)
-    evidence, given = [Evidence.none(prior) for prior in priors], error_sd is not None
-    labels = Labels(labels.names, labels.flat, labels.library)
-    return kind(basis, priors, evidence, labels, given, learn or not given, **more).including(readings)
+    given, labels = error_sd is not None, Labels(labels.names, labels.flat, labels.library)
+    evidence = [Evidence.none(prior).plus(basis, prior, readings, k) for k, prior in enumerate(priors)]
+    return kind(basis, priors, evidence, labels, given, learn or not given, (readings,), **more)

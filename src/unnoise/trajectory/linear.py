@@ -1,18 +1,19 @@
 """A linear fit: its coefficients, its predictions, and adding readings to it."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
-from unnoise.series import Labels, as_floats, as_table, checked_inputs
+from unnoise.series import Labels, as_floats, as_table
 from unnoise.trajectory.bases import Columns
 from unnoise.trajectory.posterior import Evidence, Posterior, band_factor, mean_and_sd, posterior
 from unnoise.trajectory.prediction import Prediction
 from unnoise.trajectory.priors import Prior
-from unnoise.trajectory.readings import Readings, checked_readings, error_bars
+from unnoise.trajectory.readings import Readings, checked_design, checked_readings, error_bars
 
 BANDS = ("pointwise", "curve", "reading")
 
@@ -32,10 +33,16 @@ class LinearFit:
     labels: Labels
     has_error_bars: bool
     learns_scale: bool
-    posteriors: list[Posterior] = field(default_factory=list)
-    batches: tuple[Readings, ...] = ()
+    batches: tuple[Readings, ...]
+    posteriors: list[Posterior] = field(init=False)
 
-    def _stacked(self, values: list[Any], axis: int = -1) -> Any:
+    def __post_init__(self) -> None:
+        vars(self)["posteriors"] = [
+            posterior(evidence, prior, self.basis, self.learns_scale, name)
+            for evidence, prior, name in zip(self.evidence, self.priors, self.labels.names, strict=True)
+        ]
+
+    def _stacked(self, values: Sequence[Any], axis: int = -1) -> Any:
         return values[0] if self.labels.flat else np.stack(values, axis)
 
     @cached_property
@@ -45,8 +52,8 @@ class LinearFit:
 
     @cached_property
     def cov(self) -> np.ndarray:
-        roots = [self.basis.transform @ found.root for found in self.posteriors]
-        return self._stacked([root @ root.T for root in roots], 0)
+        roots = [self.basis.transform.dot(found.root) for found in self.posteriors]
+        return self._stacked([root.dot(root.T) for root in roots], 0)
 
     @property
     def sd(self) -> np.ndarray:
@@ -91,27 +98,11 @@ class LinearFit:
         x, y, _ = self.readings
         return self.labels.shaped(y - self.basis.matrix(x) @ np.column_stack([f.pairs[0] for f in self.posteriors]))
 
-    def including(self, readings: Readings) -> Self:
-        """The fit with checked readings added."""
-        x, y, sd = readings
-        if y.shape[1] != len(self.priors):
-            raise ValueError(f"y has {y.shape[1]} columns; give {len(self.priors)}, as in the fit")
-        evidence, found = [], []
-        for k, (before, prior, name) in enumerate(zip(self.evidence, self.priors, self.labels.names, strict=True)):
-            bars = np.ascontiguousarray(sd[:, k]) if self.has_error_bars else np.ones(1)
-            evidence.append(before.plus(self.basis, prior, x, np.require(y[:, k], requirements=["C", "A", "W"]), bars))
-            found.append(posterior(evidence[k], prior, self.basis, self.learns_scale, name))
-        batches = list(self.batches)
-        while batches and len(batches[-1].y) <= len(readings.y):  # so that n updates copy n log n rows
-            readings = Readings(*map(np.concatenate, zip(batches.pop(), readings, strict=True)))
-        return replace(self, evidence=evidence, posteriors=found, batches=(*batches, readings))
-
     def _points(self, x: Any) -> tuple[np.ndarray, np.ndarray | None, bool]:
         """Checked points, their times if they are times, and whether a single one was given."""
         size, values = len(self.basis.names), as_floats(x, "X")
         single = values.ndim == 0 or (values.ndim == 1 and size > 1)
-        values = values.reshape(1, -1) if single else values
-        rows = checked_inputs(values, len(values), "X")
+        rows = checked_design(values.reshape(1, -1) if single else values)
         if rows.shape[1] != size:
             raise ValueError(f"X has {rows.shape[1]} columns; give {size}, as in the fit")
         if hasattr(x, "columns") and set(names := list(map(str, x.columns))) == set(self.basis.names):
@@ -124,7 +115,13 @@ class LinearFit:
             raise ValueError(f"the fit was made with{'' if self.has_error_bars else 'out'} error_sd; update it alike")
         points, _, single = self._points(x)
         values = as_table(as_floats(y, "y").reshape(1, -1) if single else y)[0]
-        return self.including(checked_readings(points, values, error_sd))
+        readings, batches = checked_readings(points, values, error_sd), list(self.batches)
+        if values.shape[1] != len(self.priors):
+            raise ValueError(f"y has {values.shape[1]} columns; give {len(self.priors)}, as in the fit")
+        evidence = [before.plus(self.basis, self.priors[k], readings, k) for k, before in enumerate(self.evidence)]
+        while batches and len(batches[-1].y) <= len(readings.y):  # so that n updates copy n log n rows
+            readings = Readings(*map(np.concatenate, zip(batches.pop(), readings, strict=True)))
+        return replace(self, evidence=evidence, batches=(*batches, readings))
 
     def predict(self, x: Any, *, band: str = "pointwise", level: float = 0.95, error_sd: Any = None) -> Prediction:
         """The fitted values at the rows of a design matrix, with a band that holds with probability `level`.
@@ -141,9 +138,7 @@ class LinearFit:
             raise ValueError('error_sd goes with band="reading", which is for positions and not for derivatives')
         points, times, single = self._points(x)
         rows = self.basis.matrix(points, derivative)
-        mean, sd = (
-            self._stacked(list(part)) for part in zip(*(mean_and_sd(f, rows) for f in self.posteriors), strict=True)
-        )
+        mean, sd = map(self._stacked, zip(*[mean_and_sd(found, rows) for found in self.posteriors], strict=True))
         if band == "reading" and error_sd is not None:
             noise = error_bars(error_sd, mean.reshape(len(mean), -1))[0].reshape(mean.shape)
             sd = np.sqrt(sd * sd + (noise * self.error_scale if self.has_error_bars else noise) ** 2)

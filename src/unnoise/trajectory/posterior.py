@@ -1,13 +1,15 @@
 """The posterior of the coefficients of one dimension."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 
 from unnoise._kernels.least_squares import accumulate, solve
-from unnoise.trajectory.bases import Columns
+from unnoise.trajectory.bases import Columns, for_kernel
 from unnoise.trajectory.priors import Prior
+from unnoise.trajectory.readings import Readings
 
 
 class Undetermined(ValueError):
@@ -24,17 +26,18 @@ class Evidence:
 
     @classmethod
     def none(cls, prior: Prior) -> "Evidence":
-        size = np.count_nonzero(prior.free) + 1
+        size = prior.size + 1
         return cls(np.zeros((2, size, size)))
 
-    def plus(self, basis: Columns, prior: Prior, x: np.ndarray, y: np.ndarray, sd: np.ndarray) -> "Evidence":
-        """With more readings. `sd` holds one error bar for all, or one for each."""
-        if not len(y):
+    def plus(self, basis: Columns, prior: Prior, readings: Readings, column: int) -> "Evidence":
+        """With one column of more readings."""
+        if not len(readings.y):
             return self
-        sums = self.sums.copy()
-        count = basis.add(sums, x, prior.fixed, y, sd)
+        sums, y, sd = self.sums.copy(), for_kernel(readings.y[:, column]), readings.sd[:, column]
+        sd = for_kernel(sd if sd.strides[0] else sd[:1])  # one number stands for all where none were given
+        count = basis.add(sums, readings.x, prior.fixed, y, sd)
         seen = sd if count == len(y) or len(sd) < len(y) else sd[y == y]
-        squares = float(seen @ seen) * count / max(len(seen), 1)
+        squares = float(np.vdot(seen, seen)) * count / max(len(seen), 1)
         return Evidence(sums, self.count + count, self.error_squares + squares)
 
 
@@ -51,8 +54,7 @@ class Posterior:
 
 
 def _solved(evidence: Evidence, prior: Prior, basis: Columns, scale: float, dof_known: bool) -> Posterior:
-    free, sums = prior.free, evidence.sums
-    size = sums.shape[1] - 1
+    free, size, sums = prior.free, prior.size, evidence.sums
     if len(prior.rows):
         sums = sums.copy()
         accumulate(sums, prior.rows, False, 0.0, 1.0, prior.fixed, prior.targets, np.array([1.0 / scale]))
@@ -80,7 +82,7 @@ def _solved(evidence: Evidence, prior: Prior, basis: Columns, scale: float, dof_
 
 def posterior(evidence: Evidence, prior: Prior, basis: Columns, learn_scale: bool, name: str) -> Posterior:
     """With `learn_scale` the noise level maximises the marginal likelihood, and the posterior is Student's t."""
-    size = evidence.sums.shape[1] - 1
+    size = prior.size
     needed = size + 1 if learn_scale else size - len(prior.rows)
     if evidence.count < needed:
         what = f"{size} coefficients and the noise level" if learn_scale else f"{needed} coefficients with a flat prior"
@@ -92,7 +94,7 @@ def posterior(evidence: Evidence, prior: Prior, basis: Columns, learn_scale: boo
         return _solved(evidence, prior, basis, 1.0, not learn_scale)
     scale = math.sqrt(evidence.sums[0, -1, -1] / evidence.count) or 1.0
     try:  # from the readings' own answer where they have one
-        flat = Prior(prior.rows[:0], prior.targets[:0], prior.fixed, prior.reported_fixed)
+        flat = replace(prior, rows=prior.rows[:0], targets=prior.targets[:0])
         found = _solved(evidence, flat, basis, 1.0, False)
     except Undetermined:
         found = _solved(evidence, prior, basis, scale, False)
@@ -103,6 +105,7 @@ def posterior(evidence: Evidence, prior: Prior, basis: Columns, learn_scale: boo
     return found
 
 
+@lru_cache
 def band_factor(level: float, dof: float, unknowns: int = 1) -> float:
     """The standard deviations that hold one quantity, or every combination of `unknowns` of them at once."""
     from scipy.special import chdtri, fdtri, ndtri, stdtrit
@@ -116,5 +119,6 @@ def band_factor(level: float, dof: float, unknowns: int = 1) -> float:
 
 def mean_and_sd(found: Posterior, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Of the combinations of working coefficients in `rows`."""
-    parts = found.root.T @ rows.T
-    return rows @ found.pairs[0], np.sqrt(np.einsum("ij,ij->j", parts, parts))
+    parts = found.root.T.dot(rows.T)
+    parts *= parts
+    return rows.dot(found.pairs[0]), np.sqrt(np.add.reduce(parts))

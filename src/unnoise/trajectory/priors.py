@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,16 @@ class Prior:
     @cached_property
     def free(self) -> np.ndarray:
         return np.isnan(self.fixed)
+
+    @cached_property
+    def size(self) -> int:
+        """The number of free coefficients."""
+        return int(np.count_nonzero(self.free))
+
+
+@lru_cache
+def _flat_prior(size: int) -> Prior:
+    return Prior(np.empty((0, size)), np.empty(0), *np.full((2, size), np.nan))
 
 
 def _fixed_values(fixed: Mapping[Any, Any] | None, names: tuple[str, ...], width: int) -> np.ndarray:
@@ -76,6 +86,8 @@ def settle_priors(
     basis: Columns, width: int, prior_mean: Any, prior_cov: Any, fixed: Mapping[Any, Any] | None
 ) -> tuple[Columns, list[Prior]]:
     """A prior for each of `width` dimensions, and the basis in which to work with them."""
+    if prior_mean is None and prior_cov is None and fixed is None:
+        return basis, [_flat_prior(len(basis.names))] * width
     size, known = len(basis.names), _fixed_values(fixed, basis.names, width)
     normals = [(np.empty((0, size)), np.empty(0))] * width
     if prior_cov is None and prior_mean is not None:
@@ -91,8 +103,6 @@ def settle_priors(
             _normal_prior(mean[:, k] if mean.ndim == 2 else mean, cov[k] if cov.ndim == 3 else cov, known[k])
             for k in range(width)
         ]
-    elif fixed is None:
-        return basis, [Prior(*normals[0], known[0], known[0])] * width
     # Moving the centre mixes high powers into low ones, so what is known about low ones pins it to the origin.
     free = np.isnan(known)
     if isinstance(basis, Polynomial) and ((free[:, 1:] > free[:, :-1]).any() or any(r[:, 0].any() for r, _ in normals)):
