@@ -155,6 +155,53 @@ def test_calibration_when_tracking_with_a_learnt_window(c, smooth):
     assert all(20 < found.window < 600 for found in runs)
 
 
+def coverage(runs, mean, var):
+    """Of both intervals over all rows. `mean` and `var` hold the truth of each run, or one for all."""
+    intervals = np.array([[found.mean_interval, found.var_interval] for found in runs])
+    return inside(intervals[:, 0], mean).mean(), inside(intervals[:, 1], var).mean()
+
+
+@pytest.mark.parametrize("n", [10, 200])
+def test_calibration_when_stationary_with_a_learnt_window(n):
+    runs = [un.track_moments(*readings(seed, 2, n)) for seed in range(600)]
+    for name in ("mean_interval", "var_interval", "sd_interval"):
+        assert 0.93 <= np.mean([inside(getattr(found, name)[-1], 1) for found in runs]) <= 0.975
+
+
+@pytest.mark.parametrize("smooth", [False, True])
+@pytest.mark.parametrize(("n", "drift"), [(200, 0.1), (1000, 0.03), (200, 2.0)])
+def test_calibration_when_the_mean_wanders(n, drift, smooth):
+    means = drift * np.random.default_rng(20).normal(size=(20_000 // n, n)).cumsum(axis=1)
+    runs = [un.track_moments(*readings(seed, 1, n, mean), smooth=smooth) for seed, mean in enumerate(means)]
+    assert min(coverage(runs, means, 1)) >= 0.88
+
+
+@pytest.mark.parametrize("law", [stats.t(5, scale=0.6**0.5), stats.laplace(scale=0.5**0.5), stats.expon(-1)])
+def test_calibration_with_heavy_tails(law):
+    rng = np.random.default_rng(21)
+    values = law.rvs((400, 500), rng) + 0.5 * rng.normal(size=(400, 500))
+    last = np.array([table(un.track_moments(y, 0.5, np.inf))[-1] for y in values])
+    assert 0.92 <= inside(last[:, 1:3], 0).mean() <= 0.98
+    assert 0.92 <= inside(last[:, 4:], 1).mean() <= 0.99
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_calibration_of_a_stream(method):
+    """The recursions claim their coverage only where the error bars are small."""
+    (y, sd), live = readings(22, 2 if method == "grid" else 0.01, 60 * 500), OnlineMoments(np.inf, method=method)
+    for values, errors in zip(y.reshape(60, 500), sd.reshape(60, 500), strict=True):
+        now = live.update(values, error_sd=errors)
+    assert_allclose([inside(now.mean_interval, 1).mean(), inside(now.var_interval, 1).mean()], 0.95, atol=0.03)
+
+
+def test_doubt_about_the_window_only_widens_the_intervals():
+    y, sd = readings(23, 1, 2000, 0.1 * np.random.default_rng(24).normal(size=2000).cumsum())
+    learnt = un.track_moments(y, sd)
+    moved = table(learnt)[5:] - table(un.track_moments(y, sd, learnt.window))[5:]
+    assert not moved[:, [0, 3]].any() and moved[:, [1, 4]].max() <= 0 <= moved[:, [2, 5]].min()
+    assert moved.any()
+
+
 def test_a_stationary_series_gets_an_endless_window():
     assert np.mean([np.isinf(un.track_moments(*readings(seed, 4, 600)).window) for seed in range(60)]) > 0.9
 
@@ -318,6 +365,13 @@ def test_the_command_equals_the_library(tmp_path):
     assert "14 days" in done.err
     assert (tmp_path / "p.png").stat().st_size > 10_000
     assert unnoise("moments", tmp_path / "in.csv", "--value", "v", "--window", "soon").code == 2
+
+
+def test_the_command_says_when_drift_may_be_all_of_the_scatter(tmp_path):
+    y, sd = readings(15, 0.1, 200, 3.0 * np.arange(200))
+    pd.DataFrame({"v": y, "e": sd}).to_csv(tmp_path / "in.csv", index=False)
+    done = unnoise("moments", tmp_path / "in.csv", "--value", "v", "--error", "e")
+    assert "too quickly" in done.err and "error bars alone" not in done.err and not done.table["v_var_lower"].any()
 
 
 def test_polls_scatter_beyond_their_sampling_error_around_the_published_average():

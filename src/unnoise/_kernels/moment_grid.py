@@ -7,6 +7,9 @@ where v is well above the error variances, and flat in the standard deviation be
 A reading that is a windows old has weight exp(-a) in the mean and (1 + 2a) exp(-2a) in the variance. Both add up to
 one window, but the shorter tail keeps precise old readings from outvoting noisy new ones for long.
 
+Values with heavier tails than normal ones say less about their variance than this likelihood claims. So each node also
+adds up the squares of its scores, and where they exceed the information the variance's interval is widened to suit.
+
 A state has one row for each of these sums over the nodes, and a last row of counters.
 """
 
@@ -14,15 +17,17 @@ import math
 
 import numpy as np
 
-from .jit import kernel, routine, step
+from .jit import kernel, lean_kernel, routine, step
 from .loop_math import loop_log
-from .moment_quantiles import MARGIN, MOST_CELLS, central_quantiles, interpolate_pair
+from .moment_quantiles import MARGIN, MAX_CELLS, central_quantiles, interpolate_pair
 
 SPACING = 0.5  # between nodes, in log variance
-MEAN, PRECISION, DEVIANCE, YOUNG, INFORMATION, COUNTERS = range(6)  # YOUNG: the deviance with weights exp(-2a)
+# YOUNG: the deviance with weights exp(-2a). DISPERSION: the squared scores, which for normal values match INFORMATION.
+MEAN, PRECISION, DEVIANCE, YOUNG, INFORMATION, DISPERSION, COUNTERS = range(7)
 WEIGHT, SQUARES, FREEDOM, YOUNG_FREEDOM, IDLE = range(5)  # SQUARES: of the weights; IDLE: windows since a reading
 LEAST_FREEDOM = 3.0  # forgetting leaves this many readings' worth of evidence on the variance
 UNRESOLVED = 1e-3  # information under which a variance is as good as zero, and the prior is flat in it
+SLIGHT = 0.04  # an excess of dispersion up to this hardly moves an interval, and is not worth a second pass
 UNSCORED = 4  # the first readings, which are not predicted
 Z95 = 1.959963984540054
 
@@ -74,7 +79,7 @@ def _discount(idle: float) -> float:
 def absorb(state: np.ndarray, nodes: np.ndarray, y: float, r: float) -> None:
     """Add a reading y with error variance r."""
     mean, precision, deviance, information = state[MEAN], state[PRECISION], state[DEVIANCE], state[INFORMATION]
-    young, counters = state[YOUNG], state[COUNTERS]
+    young, dispersion, counters = state[YOUNG], state[DISPERSION], state[COUNTERS]
     if counters[WEIGHT] == 0.0:
         counters[WEIGHT], counters[SQUARES], counters[IDLE] = 1.0, 1.0, 0.0
         for j in range(len(nodes)):
@@ -88,10 +93,12 @@ def absorb(state: np.ndarray, nodes: np.ndarray, y: float, r: float) -> None:
         gain, miss, seen = new / (old + new), y - mean[j], nodes[j] * new
         mean[j] += gain * miss
         precision[j] = old + new
-        surprise = miss * miss * (old * gain) - share * loop_log(old * gain)
+        square = miss * miss * (old * gain)
+        surprise = square - share * loop_log(old * gain)
         deviance[j] = kept * (deviance[j] + passed * young[j]) + surprise
         young[j] = kept * young[j] + surprise
         information[j] = kept * information[j] + share * seen * seen
+        dispersion[j] = kept * dispersion[j] + (0.5 / share) * (seen * (square - share)) ** 2
 
 
 @routine
@@ -110,6 +117,7 @@ def _pool(pooled: np.ndarray, state: np.ndarray, nodes: np.ndarray, in_gap: bool
     for j in range(len(nodes)):
         deviance[j] = own * deviance[j] + kept * (state[DEVIANCE, j] + passed * state[YOUNG, j])
         information[j] = own * information[j] + kept * state[INFORMATION, j]
+        pooled[DISPERSION, j] = own * pooled[DISPERSION, j] + kept * state[DISPERSION, j]
     if weight == 0.0:
         for j in range(len(nodes)):
             mean[j], precision[j] = state[MEAN, j], factor * state[PRECISION, j]
@@ -126,11 +134,12 @@ def _pool(pooled: np.ndarray, state: np.ndarray, nodes: np.ndarray, in_gap: bool
 
 
 @routine
-def _variance_quantiles(state: np.ndarray, work: np.ndarray) -> tuple[float, float, float]:
+def _variance_quantiles(state: np.ndarray, work: np.ndarray, dilution: float) -> tuple[float, float, float]:
+    """Counted in nodes, with the log likelihood divided by `dilution`."""
     heights, deviance, information = work[0, MARGIN:], state[DEVIANCE], state[INFORMATION]
     for j in range(len(deviance)):
         known = information[j] + 1e-150
-        heights[j] = 0.25 * loop_log(known * known / (known + UNRESOLVED)) - 0.5 * deviance[j]
+        heights[j] = 0.25 * loop_log(known * known / (known + UNRESOLVED)) - (0.5 / dilution) * deviance[j]
     return central_quantiles(work, len(deviance))
 
 
@@ -145,6 +154,20 @@ def _student_factor(spread: float) -> float:
     return Z95 * math.exp(spread * spread / (8.76 + spread * (2.95 - 0.034 * spread)))
 
 
+@step
+def _dilution(state: np.ndarray, node: float) -> float:
+    """How many readings say as much about the variance as one normal one would; 1 unless the tails are clearly heavy.
+
+    A sample mostly shows less kurtosis than its source has, so the excess that it does show counts double.
+    """
+    dispersion, information = interpolate_pair(state[DISPERSION], state[INFORMATION], node)
+    excess = dispersion / (information + 1e-150) - 1.0
+    significance = excess * math.sqrt(state[COUNTERS, FREEDOM] / 6.0)
+    if not (significance > 1.0 and excess > SLIGHT):
+        return 1.0
+    return 1.0 + 2.0 * min(excess - SLIGHT, 1e3) * min(significance - 1.0, 1.0)
+
+
 @routine
 def summarise(state: np.ndarray, nodes: np.ndarray, work: np.ndarray, out: np.ndarray) -> None:
     """Write the mean, its two bounds, the variance and its two bounds."""
@@ -153,17 +176,19 @@ def summarise(state: np.ndarray, nodes: np.ndarray, work: np.ndarray, out: np.nd
     if counters[WEIGHT] == 0.0:
         centre = var = np.nan
     elif counters[FREEDOM] > 0.2:
-        low, middle, high = _variance_quantiles(state, work)
+        low, middle, high = _variance_quantiles(state, work, 1.0)
         half = upper = 0.0
         if middle >= 0.0:
             centre, usual = interpolate_pair(mean, precision, middle)
             above, least = interpolate_pair(mean, precision, high)
             below, _ = interpolate_pair(mean, precision, low)
             half = math.sqrt(_student_factor(math.log(usual / least)) ** 2 / usual + 0.25 * (above - below) ** 2)
-            var, upper = nodes[0] * math.exp(SPACING * middle), nodes[0] * math.exp(SPACING * high)
+            dilution = _dilution(state, middle)
+            wide = _variance_quantiles(state, work, dilution) if dilution > 1.0 else (low, middle, high)
+            var, upper = nodes[0] * math.exp(SPACING * middle), nodes[0] * math.exp(SPACING * max(high, wide[2]))
             # The interval reaches down to no scatter at all unless the readings reject that.
-            if deviance[0] - interpolate_pair(deviance, deviance, middle)[0] > Z95 * Z95:
-                lower = nodes[0] * math.exp(SPACING * low)
+            if deviance[0] - interpolate_pair(deviance, deviance, middle)[0] > dilution * Z95 * Z95:
+                lower = nodes[0] * math.exp(SPACING * min(low, wide[0]))
     else:
         centre = mean[len(nodes) - 1]
     out[0], out[3], out[4], out[5] = centre, var, lower, upper
@@ -172,7 +197,7 @@ def summarise(state: np.ndarray, nodes: np.ndarray, work: np.ndarray, out: np.nd
 
 @step
 def _workspace_size(nodes: np.ndarray) -> int:
-    return len(nodes) + 2 * (MOST_CELLS + 2 * MARGIN)
+    return len(nodes) + 2 * (MAX_CELLS + 2 * MARGIN)
 
 
 @kernel
@@ -225,7 +250,7 @@ def predictive_score(nodes: np.ndarray, y: np.ndarray, r: np.ndarray, gaps: np.n
         count, stale = count + 1, stale + 1.0
         if count > UNSCORED:
             if stale > 1.0 + 0.125 * counters[FREEDOM]:
-                stale, middle = 0.0, max(_variance_quantiles(state, work)[1], 0.0)
+                stale, middle = 0.0, max(_variance_quantiles(state, work, 1.0)[1], 0.0)
                 var = nodes[0] * math.exp(SPACING * middle)
             mean, precision = interpolate_pair(state[MEAN], state[PRECISION], middle)
             spread = var + r[t] + (1.0 + counters[IDLE]) / precision
@@ -233,3 +258,20 @@ def predictive_score(nodes: np.ndarray, y: np.ndarray, r: np.ndarray, gaps: np.n
             score -= 0.5 * (math.log(spread) + (square if square < 16.0 else 16.0 * (1.0 + math.log(square / 16.0))))
         absorb(state, nodes, y[t], r[t])
     return score
+
+
+@lean_kernel
+def level_misses(x: np.ndarray, noise: np.ndarray, gaps: np.ndarray, window: float, misses: np.ndarray) -> float:
+    """Predict each value but the first by the discounted mean of those before it, given their variances `noise`.
+
+    Writes the misses in standard deviations, and returns the sum of the logarithms of their variances.
+    """
+    mean, precision, logs, last_gap, factor = x[0], 1.0 / noise[0], 0.0, 0.0, 1.0
+    for t in range(1, len(x)):
+        if gaps[t] != last_gap:
+            last_gap, factor = gaps[t], _discount(gaps[t] / window)
+        spread, new = noise[t] + (1.0 + gaps[t] / window) / precision, 1.0 / noise[t]
+        misses[t - 1], logs = (x[t] - mean) / math.sqrt(spread), logs + loop_log(spread)
+        precision = factor * precision + new
+        mean += (x[t] - mean) * (new / precision)
+    return logs

@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from .jit import kernel, routine, step
+from .jit import lean_kernel, routine, step
 
 MEAN, VAR, KAPPA, NU, IDLE, SPAN, COUNT = range(7)  # a state; the last three measure the usual gap
 
@@ -69,7 +69,7 @@ def best_root(n: float, S: float, D: float, r: float, b: float) -> float:
 def _new_variance(var: float, n: float, D: float, r: float, b: float) -> float:
     S = n * var
     if r == 0.0:
-        return (S + D) / (n + 1.0)
+        return (S + D) * (1.0 / (n + 1.0))  # so that the next reading does not wait for a division
     # Either test shows that the posterior has one stationary point; Halley's method then takes two or three steps.
     if 27.0 * n * b > 8.0 * D or 4.0 * D * b < S * var:
         c, v = _quartic(n, S, D, r, b), var
@@ -85,7 +85,7 @@ def _new_variance(var: float, n: float, D: float, r: float, b: float) -> float:
     return best_root(n, S, D, r, b)
 
 
-@kernel
+@lean_kernel
 def recurse(
     state: np.ndarray, y: np.ndarray, r: np.ndarray, gaps: np.ndarray, window: float, weighted: bool, out: np.ndarray
 ) -> None:
@@ -97,8 +97,8 @@ def recurse(
     m, var, kappa, nu, idle, span, count = state[0], state[1], state[2], state[3], state[4], state[5], state[6]
     last_gap, factor = 0.0, 1.0
     for t in range(len(y)):
-        idle += gaps[min(t, len(gaps) - 1)]
-        error = r[min(t, len(r) - 1)]
+        idle += gaps[t] if len(gaps) > 1 else gaps[0]
+        error = r[t] if len(r) > 1 else r[0]
         if y[t] == y[t] and kappa == 0.0:
             m, var, kappa, idle = y[t], 0.0, 1.0, 0.0
         elif y[t] == y[t]:
@@ -107,11 +107,13 @@ def recurse(
             span, count, idle = factor * span + idle, factor * count + 1.0, 0.0
             cap = max(window * (count / span), 1.0) if span > 0.0 else np.inf
             kappa, nu = min(kappa, cap), min(nu, cap)
-            if var == 0.0:  # zero would never move again
-                var = error
-            miss, gain = y[t] - m, var / (var + error) if error > 0.0 else 1.0
-            shrink = kappa / (kappa + 1.0)
-            m += miss * (gain / (kappa + gain))
+            miss, gain, share = y[t] - m, 1.0, 1.0 / (kappa + 1.0)
+            shrink = kappa * share
+            if error > 0.0:
+                var = var if var != 0.0 else error  # zero would never move again
+                gain = var / (var + error)
+                share = gain / (kappa + gain)
+            m += miss * share
             var = _new_variance(var, nu + 3.0, miss * miss * shrink, error, error * shrink)
             kappa, nu = min(kappa + gain, cap), min(nu + (gain * gain if weighted else 1.0), cap)
         out[MEAN, t], out[VAR, t], out[KAPPA, t], out[NU, t] = m, var, kappa, nu

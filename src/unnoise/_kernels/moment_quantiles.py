@@ -14,7 +14,7 @@ from .loop_math import loop_exp
 MARGIN = 6  # points kept on each side, from which a subdivision leaves as many again
 DEPTH = 10.0  # a log density this far under the peak holds no mass
 SHARPEST = 0.3  # the second difference at the peak, once points are about half a standard deviation apart
-MOST_CELLS = 64  # a mass that spans more is not subdivided
+MAX_CELLS = 64  # a mass that spans more is not subdivided
 
 
 @step
@@ -73,7 +73,7 @@ def central_quantiles(work: np.ndarray, size: int) -> tuple[float, float, float]
     if peak == MARGIN:
         return -1.0, -1.0, -1.0
     origin, spacing = float(first - MARGIN), 1.0
-    while 2.0 * heights[peak] - heights[peak - 1] - heights[peak + 1] > SHARPEST and last - first <= MOST_CELLS:
+    while 2.0 * heights[peak] - heights[peak - 1] - heights[peak + 1] > SHARPEST and last - first <= MAX_CELLS:
         if spacing < 1e-9:
             break
         _subdivide(heights, spare, first, last)

@@ -46,6 +46,7 @@ def _sampling_error(readings: "Readings") -> Any:
 def _summary(found: "Moments", readings: "Readings", chosen: bool, learn: bool) -> list[str]:
     import numpy as np
 
+    from unnoise.moments.learning import SHORTEST
     from unnoise.moments.window import describe_window
 
     def latest(value: np.ndarray, interval: np.ndarray) -> str:
@@ -55,7 +56,9 @@ def _summary(found: "Moments", readings: "Readings", chosen: bool, learn: bool) 
     dated = found.series.timeline.dated
     window = describe_window(found.window, dated) + ("" if dated else f" in {readings.time_name or 'rows'}")
     if np.isinf(found.window):
-        lines = ["No drift was found, so every reading counts alike." if chosen else "Every reading counts alike."]
+        lines = [
+            "No clear drift was found, so every reading counts alike." if chosen else "Every reading counts alike."
+        ]
     else:
         lines = [f"The memory is {window}{', chosen by how well it predicts' if chosen else ''}."]
     lines += [
@@ -64,11 +67,14 @@ def _summary(found: "Moments", readings: "Readings", chosen: bool, learn: bool) 
     ]
     mean, scatter = latest(found.mean, found.mean_interval), latest(found.sd, found.sd_interval)
     lines.append(f"At the end the mean of {readings.name} is {mean} and its own scatter {scatter}.")
+    quick = chosen and found.window <= SHORTEST * found.series.timeline.step and not found.var_interval[:, 0].any()
+    if quick:
+        lines.append("The mean moves too quickly to be followed, so its drift may be all of that scatter.")
     if readings.error_sd is None:
         lines.append("Without --error, the scatter includes the measurement error.")
     elif found.method == "conventional":
         lines.append("The conventional method leaves the measurement error in the scatter.")
-    elif found.var_interval[-1, 0] == 0 and np.isfinite(found.var_interval[-1, 1]):
+    elif not quick and found.var_interval[-1, 0] == 0 and np.isfinite(found.var_interval[-1, 1]):
         lines.append("The error bars alone could explain the latest readings.")
     if learn and np.isfinite(found.error_scale_interval[1]):
         scale = "{:.3g} (95%: {:.3g} to {:.3g})".format(found.error_scale, *found.error_scale_interval)

@@ -12,6 +12,7 @@ from unnoise.moments import recursions
 from unnoise.moments.grid import Column, intervals
 from unnoise.moments.learning import best_window, error_scale, with_restarts
 from unnoise.moments.result import Moments
+from unnoise.moments.widening import widened_posterior
 from unnoise.moments.window import is_duration, window_length
 from unnoise.series import Series, is_fleet, prepare
 from unnoise.timeline import Timeline
@@ -39,6 +40,7 @@ def track_moments(
     A reading's weight falls by a factor e over one `window`: a number of rows, or a length in the units of `times`.
     For dates give a duration; a plain number counts usual gaps. np.inf never forgets, and None picks the window
     by how well it predicts each next reading; it also starts afresh where the error bars leap, if that predicts better.
+    With a learnt window, the intervals also allow for a drift that the readings only hint at.
 
     The default method, "grid", gives the posterior median and calibrated intervals. "conventional" is the recursive
     MAP estimate, which ignores the error bars, and "extension" is Krueger and Haeb-Umbach's, which uses them;
@@ -56,18 +58,14 @@ def track_moments(
     if is_fleet(y) or by is not None:
         from unnoise.inference.fleet import map_series
 
-        options: dict[str, Any] = {
-            "method": method,
-            "smooth": smooth,
-            "learn_error_scale": learn_error_scale,
-            "start": start,
-        }
-        each = partial(track_moments, window=window, **options)
+        each = partial(
+            track_moments, window=window, method=method, smooth=smooth, learn_error_scale=learn_error_scale, start=start
+        )
         return map_series(each, y, times=times, error_sd=error_sd, by=by, threads=threads)
     series = prepare(y, times, error_sd)
     timeline, (rows, width) = series.timeline, series.y.shape
     given = None if window is None else _window_in_time(window, timeline)
-    gridded = method == "grid"
+    gridded, step = method == "grid", None if given else timeline.step
     in_full = gridded or given is None or learn_error_scale
     gaps = _gaps(timeline, rows if in_full else 1)
     windows, scales, restarts, tables = np.full(width, given or math.nan), np.ones((width, 3)), [], []
@@ -78,13 +76,11 @@ def track_moments(
             if given is None:
                 column, windows[k] = _learn_memory(column, timeline.step, gridded)
         if learn_error_scale:
-            windows[k], scales[k] = _learn_scale(
-                column, windows[k], None if given else timeline.step, name if width > 1 else "the readings"
-            )
+            windows[k], scales[k] = _learn_scale(column, windows[k], step, name if width > 1 else "the readings")
             r = r * scales[k, 0] ** 2
         restarts.append(tuple(map(series.given_row, column.restarts)) if gridded else ())
         if gridded:
-            tables.append(_posterior(column, windows[k], scales[k], smooth))
+            tables.append(widened_posterior(column, windows[k], scales[k], smooth, step))
         else:
             tables.append(recursions.advance(recursions.first_state(start), method, values, r, gaps, windows[k]))
     table = series.restored(tables[0] if series.labels.flat else np.stack(tables, axis=1))
@@ -143,18 +139,3 @@ def _learn_scale(column: Column, window: float, step: float | None, name: str) -
             stacklevel=3,
         )
     return window, scale or (1.0, 0.0, math.inf)
-
-
-def _posterior(column: Column, window: float, scale: np.ndarray, smooth: bool) -> np.ndarray:
-    """The six summaries of each row. What a learnt scale's own interval moves is added in quadrature."""
-    table = (column if scale[0] == 1.0 else column.scaled(scale[0])).posterior(window, smooth)
-    if 0 < scale[1] < scale[2]:
-        ends = np.stack([column.scaled(bound).posterior(window, smooth) for bound in scale[1:]])
-        for centre in (0, 3):
-            estimate, moved = table[:, centre], ends[:, :, centre] - table[:, centre]
-            for bound, sign in ((centre + 1, -1), (centre + 2, 1)):
-                extra = np.maximum(sign * moved, 0).max(axis=0)
-                widened = estimate + sign * np.hypot(table[:, bound] - estimate, extra)
-                table[:, bound] = np.where(np.isnan(estimate), table[:, bound], widened)
-        np.maximum(table[:, 4], 0, out=table[:, 4])
-    return table

@@ -9,11 +9,18 @@ from unnoise._kernels.moment_grid import UNSCORED
 from unnoise.moments.grid import Column, lattice
 from unnoise.results import Z95
 
+SHORTEST = 2.0  # usual gaps in a learnt window
 DRIFT_EVIDENCE = 3.0  # the log likelihood by which a finite window must beat an endless one
 AS_GOOD = 2.0  # windows within this log likelihood of the best predict as well
 RESTART_EVIDENCE = 3.0
 STRETCH = 16  # readings over which the size of the error bars is judged
 SCALE_RANGE = math.log(30.0)  # error bars are taken to be right within this factor
+
+
+def window_ladder(shortest: float, span: float, ratio: float) -> list[float]:
+    """Windows up to the span of the readings, each `ratio` times the one before."""
+    windows = max(shortest, span * 2.0**-28) * ratio ** np.arange(29.0)
+    return windows[windows <= span].tolist()
 
 
 def best_window(column: Column, step: float) -> float:
@@ -28,11 +35,9 @@ def best_window(column: Column, step: float) -> float:
         scores.update({window: column.score(nodes, window) for window in windows})
         return max(scores, key=scores.__getitem__)
 
-    shortest = max(2.0 * step, span * 4.0**-14)
-    ladder = [shortest * 4.0**k for k in range(15) if shortest * 4.0**k <= span]
-    if not ladder:
+    if not (ladder := window_ladder(SHORTEST * step, span, 4.0)):
         return math.inf
-    best, endless = best_of(ladder), column.score(nodes, math.inf)
+    shortest, best, endless = ladder[0], best_of(ladder), column.score(nodes, math.inf)
     if scores[best] > endless - DRIFT_EVIDENCE:
         for ratio in (2.0, math.sqrt(2.0)):
             best = best_of([window for window in (best / ratio, best * ratio) if window >= shortest])
