@@ -22,6 +22,7 @@ MAX_ITERATIONS = 200
 GAIN = 1e-7  # converged once Newton's step promises less log-likelihood than this
 _SPACING = 0.005  # of differences, in standard errors
 _LONGEST = 2.0  # the longest plain step in a bounded or logarithmic coordinate
+_SHORT = 0.3  # a step up to this long is Newton's to take, since no other length would do better
 _LENGTHS = np.array([1.0, 1.7, 4.0, 0.5, 0.15, 0.02, 0.001, 1.0])[:, None]  # the last also zeroes falling noise levels
 _RUNGS = np.array([0.0, 1.0, 2.5, 4.0, 5.5, 7.0, 9.0, 12.0])
 _EDGE = 1 - 1e-7
@@ -96,6 +97,52 @@ def _stencil(p: int) -> tuple[np.ndarray, np.ndarray]:
     return offsets, np.vstack([(up - down) / 2, curvature.reshape(p * p, -1)]).T.copy()
 
 
+class _Step(NamedTuple):
+    """What the scores of a stencil say. One row for each problem."""
+
+    move: np.ndarray  # Newton's, turned uphill
+    promise: np.ndarray  # twice the rise that it would bring to a quadratic
+    curvature: np.ndarray
+    spacing: np.ndarray  # that suits the next stencil
+    inside: np.ndarray  # every point had a likelihood
+    sound: np.ndarray  # and the differences were narrow enough to trust
+    concave: np.ndarray  # clearly, in every direction
+
+
+def _rounding(loglik: np.ndarray) -> np.ndarray:
+    return np.asarray(4e-15 * np.abs(loglik) + 1e-13)
+
+
+def _newton_step(scores: np.ndarray, spacing: np.ndarray) -> _Step:
+    p, level, inside = spacing.shape[1], scores[:, :1], scores.min(axis=1) > -1e299
+    slopes = ((scores - level) * inside[:, None]) @ _stencil(p)[1]
+    gradient, bend = slopes[:, :p], slopes[:, p:].reshape(-1, p, p)  # in units of the spacing
+    own = np.abs(slopes[:, p :: p + 1]) + _rounding(level)
+    size = own**-0.5
+    eigenvalues, axes = np.linalg.eigh(bend * size[:, :, None] * size[:, None])
+    along = np.vecmat(gradient * size, axes)
+    newton = along / (np.abs(eigenvalues) + 1e-6)
+    return _Step(
+        np.matvec(axes, newton) * size * spacing,
+        np.vecdot(along, newton),
+        bend / (spacing[:, :, None] * spacing[:, None]),
+        np.maximum(spacing * np.where(inside[:, None], np.minimum(_SPACING * size, 100.0), 0.1), 1e-13),
+        inside,
+        inside & (own.max(axis=1) < 100 * _SPACING**2),
+        eigenvalues[:, 0] > 0.02,
+    )
+
+
+def _line(here: np.ndarray, move: np.ndarray, coordinates: Coordinates) -> np.ndarray:
+    """Trials (problems, lengths, unknowns) along each move, once it is cut to a safe size."""
+    longest = np.where(coordinates.real, np.inf, _LONGEST)
+    move = move / np.maximum(np.abs(move / longest).max(axis=1, keepdims=True) / 4, 1.0)
+    move = np.minimum(np.maximum(move, -longest), longest)
+    trials = here[:, None] + _LENGTHS * move[:, None]
+    trials[:, -1] *= ~(coordinates.sd & (move * here < -0.25 * np.minimum(np.abs(here), here * here)))
+    return np.asarray(trials)
+
+
 def maximise(
     objective: Objective,
     coordinates: Coordinates,
@@ -109,65 +156,64 @@ def maximise(
 
     Each run of `rivals` problems is one problem from several starts. Those that fall behind, or join the leader, stop.
     """
-    theta = coordinates.theta(start)
+    theta = coordinates.theta(start)  # always a point whose score is in `loglik`, once there is one
     (count, p), sd = theta.shape, coordinates.sd
-    offsets, differences = _stencil(p)
     loglik, curvature, converged = np.full(count, -np.inf), np.zeros((count, p, p)), np.zeros(count, bool)
-    spacing, stalls, active = np.full((count, p), 2e-3), np.zeros(count, np.int64), np.arange(count)
-    active = active if skip is None else active[~skip]
-    widest, longest = np.where(coordinates.real, 1e12, 0.05), np.where(coordinates.real, np.inf, _LONGEST)
+    active = np.arange(count) if skip is None else np.flatnonzero(~skip)
+    # These have a row for each active problem. `leap` is a move that was taken on trust; `wary` ones take no more.
+    spacing, leap = np.full((len(active), p), 2e-3), np.zeros((len(active), p))
+    stalls, wary = np.zeros(len(active), np.int64), np.zeros(len(active), bool)
+    offsets, widest = _stencil(p)[0], np.where(coordinates.real, 1e12, 0.05)
 
     def score(points: np.ndarray, problems: np.ndarray) -> np.ndarray:
         return np.asarray(np.fmax(objective(coordinates.values(points, problems), problems), -1e300))
 
+    def take_best(trials: np.ndarray, problems: np.ndarray) -> np.ndarray:
+        """Move to the best trial if it is higher. Gives its rise in any case."""
+        scores = score(trials, problems)
+        best = np.arange(len(problems)), scores.argmax(axis=1)
+        rise = scores[best] - loglik[problems]
+        up = rise > 0
+        theta[problems[up]], loglik[problems[up]] = trials[best][up], scores[best][up]
+        return np.asarray(rise)
+
     for iteration in range(iterations):
         if not len(active):
             break
-        here, h = theta[active], spacing[active]
-        scores = score(here[:, None] + offsets * h[:, None], active)
-        level = scores[:, 0]
-        inside = scores.min(axis=1) > -1e299
-        slopes = ((scores - level[:, None]) * inside[:, None]) @ differences
-        gradient, bend = slopes[:, :p], slopes[:, p:].reshape(-1, p, p)  # in units of h
-        noise = 4e-15 * np.abs(level[:, None]) + 1e-13
-        own = np.abs(slopes[:, p :: p + 1]) + noise
-        size = own**-0.5
-        eigenvalues, axes = np.linalg.eigh(bend * size[:, :, None] * size[:, None])
-        along = ((gradient * size)[:, None] @ axes)[:, 0]
-        newton = along / (np.abs(eigenvalues) + 1e-6)
-        move = (axes @ newton[:, :, None])[:, :, 0] * size * h
-        promise = (along * newton).sum(axis=1)
-        loglik[active], curvature[active] = level, bend / (h[:, :, None] * h[:, None])
-        change = np.where(inside[:, None], np.minimum(_SPACING * size, 100.0), 0.1)
-        spacing[active] = np.minimum(np.maximum(h * change, 1e-13), widest)
-        sound = inside & (own.max(axis=1) < 100 * _SPACING**2)  # the differences were narrow enough to trust
+        here, around = theta[active] + leap, offsets * spacing[:, None]
+        scores = score(here[:, None] + around, active)
+        if (fell := (scores[:, 0] <= loglik[active]) & leap.any(axis=1)).any():
+            here[fell], wary[fell] = theta[active[fell]], True
+            scores[fell] = score(here[fell, None] + around[fell], active[fell])
+        step = _newton_step(scores, spacing)
+        theta[active], loglik[active], curvature[active] = here, scores[:, 0], step.curvature
 
-        move = np.minimum(
-            np.maximum(move / np.maximum(np.abs(move / longest).max(axis=1, keepdims=True) / 4, 1.0), -longest), longest
-        )
-        trials = here[:, None] + _LENGTHS * move[:, None]
-        trials[:, -1] *= ~(sd & (move * here < -0.25 * np.minimum(np.abs(here), here * here)))
-        scores = score(trials, active)
-        best = scores.argmax(axis=1)
-        rows = np.arange(len(active))
-        rise = scores[rows, best] - level
-        better = rise > 0
-        theta[active[better]], loglik[active[better]] = trials[rows, best][better], (level + rise)[better]
-        stalls[active] = (stalls[active] + 1) * (rise < 0.1 * gain)
-        flat = sound & (promise < 1e3 * gain) & (np.abs(rise) < 1e3 * gain) & (eigenvalues[:, 0] > 0.02)
-        done = flat | (sound & (promise < gain)) | (stalls[active] >= 4)
+        # A short step on a concave surface needs no search. The next stencil checks it; the last gets one trial.
+        short = (np.abs(step.move) < _SHORT * np.where(sd, np.minimum(np.abs(here), 1.0), 1.0)).all(axis=1)
+        trusted, close = short & step.concave & ~wary, step.promise < 1e3 * gain
+        rise, leap = step.promise / 2, step.move * (trusted & ~close)[:, None]
+        if (last := trusted & close).any():
+            rise[last] = take_best((here + step.move)[last, None], active[last])
+        if (searched := ~trusted).any():
+            rise[searched] = take_best(_line(here[searched], step.move[searched], coordinates), active[searched])
+
+        spacing, stalls = np.minimum(step.spacing, widest), (stalls + 1) * (rise < 0.1 * gain)
+        flat = close & step.concave & (np.abs(rise) < 1e3 * gain)
+        done = (step.sound & (flat | (step.promise < gain))) | (stalls >= 4)
         if done.any():
-            finished = active[done]
-            converged[finished] = (inside & (promise < 1e4 * gain + 1e3 * noise[:, 0]))[done]
-            escaped = _settle_zeros(score, theta, loglik, finished, sd, curvature, gain)
-            converged[finished[escaped]], stalls[finished] = False, 0
-            done[np.flatnonzero(done)[escaped]] = False
+            escaped = _settle_zeros(score, theta, loglik, active[done], sd, curvature, gain)
+            on_top = step.inside & (step.promise < 1e4 * gain + 1e3 * _rounding(scores[:, 0]))
+            converged[active[done]], stalls[done] = on_top[done] & ~escaped, 0
+            done[done] = ~escaped
         if rivals > 1 and iteration >= 2:
             leaders = (loglik.reshape(-1, rivals).argmax(axis=1) + np.arange(0, count, rivals))[active // rivals]
             apart = np.where(sd, np.abs(theta[active]) - np.abs(theta[leaders]), theta[active] - theta[leaders])
-            behind = loglik[active] + 30 * np.maximum(rise, promise) + 1 < loglik[leaders]
+            behind = loglik[active] + 30 * np.maximum(rise, step.promise) + 1 < loglik[leaders]
             done |= (active != leaders) & ((behind & (iteration >= 5)) | (np.abs(apart).max(axis=1) < 0.3))
-        active = active[~done]
+        if done.all():
+            break
+        if done.any():
+            active, spacing, leap, stalls, wary = (rows[~done] for rows in (active, spacing, leap, stalls, wary))
     return Optimum(theta, coordinates.values(theta[:, None], np.arange(count))[:, 0], loglik, curvature, converged)
 
 
@@ -185,8 +231,8 @@ def _settle_zeros(
     Near zero the slope vanishes, whether or not that is where the noise level belongs.
     """
     escaped = np.zeros(len(problems), bool)
-    weak = sd & (np.diagonal(curvature[problems], axis1=1, axis2=2) * np.minimum(theta[problems] ** 2, 1.0) < 0.05)
-    for k in np.flatnonzero(weak.any(axis=0)):
+    weak = sd & (curvature.diagonal(0, 1, 2)[problems] * np.minimum(theta[problems] ** 2, 1.0) < 0.05)
+    for k in weak.any(axis=0).nonzero()[0]:
         own = problems[weak[:, k]]
         trials = theta[own, None].repeat(len(_RUNGS), axis=1)
         trials[:, :, k] = _RUNGS

@@ -12,6 +12,8 @@ def attempt(
     function: Callable[[int], Any], positions: Sequence[int], threads: int | None
 ) -> tuple[dict[int, Any], dict[int, str]]:
     """The results of the series at `positions`, and the messages of those whose data the function refused."""
+    if not positions:
+        return {}, {}
     problems = {}
 
     def run(i: int) -> Any:

@@ -30,7 +30,7 @@ class Scoring:
         self.model, self.packed, self.stand_in, self.processor = model, packed, stand_in, processor
         self.readings, self.changes = processor.size_up(packed, model.shifts_freely)
         guess = np.array([[unknown.start for unknown in model.unknowns(packed.longest)]])
-        self.most_models = max(_NUMBERS // sum(array.size for array in model.system(stand_in, guess)) // 8, 1) * 8
+        self.max_models = max(_NUMBERS // sum(array.size for array in model.system(stand_in, guess)) // 8, 1) * 8
 
     @classmethod
     def of(cls, call: Call, shared: bool) -> "Scoring | None":
@@ -46,8 +46,8 @@ class Scoring:
         """The kernels' sums (series, trials, 3) for values (series, trials, unknowns)."""
         flat, owners, sums = values.reshape(-1, values.shape[2]), which.repeat(values.shape[1]), []
         processor = self.processor.within_task()
-        for start in range(0, len(flat), self.most_models):
-            own = slice(start, start + self.most_models)
+        for start in range(0, len(flat), self.max_models):
+            own = slice(start, start + self.max_models)
             jobs = jobs_of(self.packed.starts, owners[own], np.arange(len(flat[own])))
             sums.append(processor.run("loglik", self.model.system(self.stand_in, flat[own]), self.readings, jobs, None))
         return np.concatenate(sums).reshape(*values.shape[:2], 3)
@@ -55,8 +55,8 @@ class Scoring:
     def pooled(self, values: np.ndarray) -> np.ndarray:
         """The kernels' sums (trials, 3) over the ordinary series, for values (trials, unknowns)."""
         sums, which, processor = np.zeros((len(values), 3)), self.packed.ordinary, self.processor
-        for start in range(0, len(values), self.most_models):
-            system = self.model.system(self.stand_in, values[start : start + self.most_models])
+        for start in range(0, len(values), self.max_models):
+            system = self.model.system(self.stand_in, values[start : start + self.max_models])
             trials = len(system.rates)
             for part in np.array_split(which, 4 * len(which) * trials // _NUMBERS + 1):
                 jobs = jobs_of(self.packed.starts, part.repeat(trials), np.tile(np.arange(trials), len(part)))

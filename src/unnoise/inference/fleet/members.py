@@ -28,7 +28,11 @@ class Members:
 
     @cached_property
     def lengths(self) -> np.ndarray:
-        return np.diff(self.starts)
+        return self.starts[1:] - self.starts[:-1]
+
+    @property
+    def equally_long(self) -> bool:
+        return self.layout == "array" or not np.ptp(self.lengths)
 
     @cached_property
     def positions(self) -> dict[Any, int]:
@@ -110,7 +114,7 @@ def split(y: Any, by: Any = None, **per_row: Any) -> Members:
             own[name] = value
         else:
             shared[name] = value
-    return Members(layout, names, np.concatenate([[0], np.cumsum(lengths)]), own, shared)
+    return Members(layout, names, np.concatenate([[0], lengths.cumsum()]), own, shared)
 
 
 def _has_entry_for_each(value: Any, lengths: np.ndarray) -> bool:

@@ -39,14 +39,14 @@ class Packed:
 
     @cached_property
     def ordinary(self) -> np.ndarray:
-        return np.flatnonzero(self.patterns)
+        return self.patterns.nonzero()[0]
 
     @property
     def longest_at(self) -> int:
         return int(np.where(self.patterns, self.members.lengths, 0).argmax())
 
     def restored(self, rows: np.ndarray) -> np.ndarray:
-        return replace(self.longest, order=self.order).restored(rows)
+        return rows if self.order is None else replace(self.longest, order=self.order).restored(rows)
 
     def series(self, i: int) -> Series:
         """An ordinary series, without the cost of cutting it out of a data frame."""
@@ -87,7 +87,7 @@ def series_at(members: Members, i: int) -> Series:
 
 def pack(members: Members, threads: int | None) -> Packed | None:
     """None if the series have too little in common, so that each must be checked and run by itself."""
-    own_inputs = "inputs" in members.own or ("inputs" in members.shared and np.ptp(members.lengths) > 0)
+    own_inputs = "inputs" in members.own or ("inputs" in members.shared and not members.equally_long)
     if own_inputs or not members.starts[-1]:
         return None
     try:
@@ -99,7 +99,7 @@ def pack(members: Members, threads: int | None) -> Packed | None:
     order, starts = members.grouped, members.starts
     if order is not None:
         y, stamps, error_var = y[order], *(None if a is None else a[order] for a in (stamps, error_var))
-    alike = bool(np.ptp(members.lengths) == 0)
+    alike = members.equally_long
     if alike and stamps is not None:
         alike = bool(np.all(stamps.reshape(len(members), -1) == stamps[: starts[1]]))
     if "inputs" in members.shared and not alike:
@@ -110,7 +110,7 @@ def pack(members: Members, threads: int | None) -> Packed | None:
     readings = Readings(read_only(y), read_only(None, 1), 1.0, read_only(error_var), read_only(None), read_only(None))
     if stamps is not None and not alike:
         readings = _with_times(readings, _offsets(stamps, members), members)
-    patterns = _survey(readings, starts, threads)
+    patterns = _survey(readings, members, threads)
     patterns[odd | (members.lengths == 0)] = 0
     if not patterns.any():
         return None
@@ -221,17 +221,27 @@ def _with_times(readings: Readings, times: np.ndarray, members: Members) -> Read
 
 def batches(lengths: np.ndarray, size: int, unit: int = 1) -> list[slice]:
     """Cut a run of series into slices of whole `unit`s that hold about `size` rows each."""
-    edges = np.searchsorted(np.cumsum(lengths), np.arange(size, lengths.sum(), size)) // unit * unit + unit
+    if (rows := lengths.sum()) <= size:
+        return [slice(0, len(lengths))] if len(lengths) else []
+    edges = np.searchsorted(np.cumsum(lengths), np.arange(size, rows, size)) // unit * unit + unit
     ends = [0, *np.unique(edges[edges < len(lengths)]).tolist(), len(lengths)]
-    return list(map(slice, ends, ends[1:])) if len(lengths) else []
+    return list(map(slice, ends, ends[1:]))
 
 
-def _survey(readings: Readings, starts: np.ndarray, threads: int | None) -> np.ndarray:
-    patterns, m = np.empty(len(starts) - 1, np.uint64), readings.y.shape[1]
+def equal_batches(lengths: np.ndarray, size: int) -> list[slice]:
+    """Like `batches`, for tasks that take long: they are of one size, and their number suits 2, 4 or 8 threads."""
+    rows = int(lengths.sum())
+    count = max(-(-rows // size), 1)
+    count += -count % min(1 << (count - 1).bit_length(), 8)
+    return batches(lengths, rows // count + 1)
+
+
+def _survey(readings: Readings, members: Members, threads: int | None) -> np.ndarray:
+    starts, patterns, m = members.starts, np.empty(len(members), np.uint64), readings.y.shape[1]
     times, bars = (a.reshape(-1).view(np.uint64) if len(a) else _NO_BITS for a in (readings.times, readings.error_var))
 
     def look(own: slice) -> None:
         fleet.survey(readings.y.reshape(-1), times, bars, starts[own.start :], m, LARGEST, patterns[own])
 
-    run_tasks(look, batches(np.diff(starts), _SURVEYED // m + 1), threads)
+    run_tasks(look, batches(members.lengths, _SURVEYED // m + 1), threads)
     return patterns

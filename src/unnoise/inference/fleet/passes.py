@@ -12,7 +12,7 @@ from unnoise._kernels.buffers import new_space
 from unnoise._kernels.history import Estimates
 from unnoise._kernels.lanes import WIDTH
 from unnoise.inference import engine
-from unnoise.inference.fleet.packed import Packed, batches
+from unnoise.inference.fleet.packed import Packed, batches, equal_batches
 from unnoise.inference.fleet.threads import run_tasks, thread_count
 from unnoise.models.start import as_if_diffuse, mark_unknown
 from unnoise.models.system import Readings, System, read_only
@@ -20,9 +20,9 @@ from unnoise.models.system import Readings, System, read_only
 Verb = Literal["loglik", "filter", "smooth"]
 
 MAX_STATES_ON_LANES = 24  # beyond this, one series fills the vectors by itself
-FEWEST_SHARING = 48  # series with one pattern of gaps that repay a tape
+MIN_SHARING = 48  # series with one pattern of gaps that repay a tape
 _TASK = 1 << 20  # rows times (states + 1) squared, in one task
-_MOST_KEPT = 1 << 25  # numbers in a tape, or in the history of one set of lanes
+_MAX_KEPT = 1 << 25  # numbers in a tape, or in the history of one set of lanes
 
 
 def jobs_of(starts: np.ndarray, which: np.ndarray, models: np.ndarray | int = 0) -> np.ndarray:
@@ -36,6 +36,7 @@ class Processor:
     """Runs jobs on the cores of this machine."""
 
     shares_covariances = True
+    task_size = _TASK
 
     def __init__(self, threads: int | None) -> None:
         self.threads = thread_count(threads)
@@ -53,10 +54,11 @@ class Processor:
 
     def fitting_batches(self, lengths: np.ndarray, unknowns: int) -> list[slice]:
         """Which series to fit side by side."""
-        return batches(lengths + 64, _TASK // unknowns**2 + 1)
+        return equal_batches(lengths + 64, 3 * _TASK // unknowns**2 + 1)
 
     def within_task(self) -> "Processor":
-        return Processor(1)
+        """For work that one thread does by itself, and so need not cut up."""
+        return _OneThread(1)
 
     def require_fallback(self) -> None:
         """Refuse if series may not be run one at a time."""
@@ -66,16 +68,16 @@ class Processor:
     ) -> np.ndarray:
         """Fill the jobs' rows of `out`, and return their scores. Series of like length share a set of lanes."""
         n, scores, scratch = system.n_states, np.empty((len(jobs), 3)), threading.local()
-        order = np.argsort(-jobs[:, 2], kind="stable") if len(jobs) and np.ptp(jobs[:, 2]) else slice(None)
+        order = np.argsort(-jobs[:, 2], kind="stable") if (jobs[1:, 2] > jobs[:-1, 2]).any() else slice(None)
         jobs, alone = jobs[order], 0
         # A series runs alone while its lanes would mostly idle, or their history be too large.
         while alone < len(jobs) and (
             n > MAX_STATES_ON_LANES
             or (jobs[alone, 2] > 4096 and jobs[alone : alone + WIDTH, 2].sum() < 2 * jobs[alone, 2])
-            or (verb == "smooth" and jobs[alone, 2] * WIDTH * n * (2 * n + 3) > _MOST_KEPT)
+            or (verb == "smooth" and jobs[alone, 2] * WIDTH * n * (2 * n + 3) > _MAX_KEPT)
         ):
             alone += 1
-        size = _TASK // (n + 1) ** 2 // (1 if verb == "loglik" else 4) + 1
+        size = self.task_size // (n + 1) ** 2 // (1 if verb == "loglik" else 4) + 1
         tasks = [(1, slice(k, k + 1)) for k in range(alone)]
         tasks += [(WIDTH, slice(alone + s.start, alone + s.stop)) for s in batches(jobs[alone:, 2], size, WIDTH)]
 
@@ -99,16 +101,20 @@ class Processor:
         return scores
 
 
+class _OneThread(Processor):
+    task_size = 64 * _TASK
+
+
 def sharing(packed: Packed, system: System) -> tuple[list[np.ndarray], np.ndarray]:
     """The large groups of series that have the same covariances, and the series that are left."""
     which, (n, m) = packed.ordinary, (system.n_states, system.n_sensors)
-    if len(system.rates) > 1 or len(which) < FEWEST_SHARING:
+    if len(system.rates) > 1 or len(which) < MIN_SHARING:
         return [], which
     which = which[np.argsort(packed.patterns[which], kind="stable")]
     patterns = packed.patterns[which]
     edges = np.flatnonzero(np.concatenate([[True], patterns[1:] != patterns[:-1], [True]]))
-    short = packed.members.lengths[which[edges[:-1]]] * (3 * n * n + 4 * m * n + m * m + 16 * n) <= _MOST_KEPT
-    large = (np.diff(edges) >= FEWEST_SHARING) & short
+    short = packed.members.lengths[which[edges[:-1]]] * (3 * n * n + 4 * m * n + m * m + 16 * n) <= _MAX_KEPT
+    large = (np.diff(edges) >= MIN_SHARING) & short
     groups = [which[edges[k] : edges[k + 1]] for k in np.flatnonzero(large)]
     return groups, np.sort(which[~large.repeat(np.diff(edges))])
 
