@@ -55,7 +55,7 @@ def test_a_folder_gives_what_one_table_gives(layout, name, tmp_path, small_bucke
     table, source = long_table(12, 80)[0], tmp_path / "in"
     table.to_csv(tmp_path / "in.csv", index=False)
     if layout == "one file":
-        monkeypatch.setattr(fleet, "LARGE_ROWS", 100)
+        monkeypatch.setattr(fleet, "MAX_WHOLE_ROWS", 100)
         table.to_parquet(source := tmp_path / "in.parquet", index=False, row_group_size=100)
     else:
         write_folder(table, source) if layout == "files" else table.to_parquet(source, partition_cols="id", index=False)
@@ -92,7 +92,7 @@ def test_outputs_that_would_destroy_data_are_refused(tmp_path):
 
 
 def test_calibration_of_many_series_side_by_side(tmp_path, monkeypatch):
-    monkeypatch.setattr(fleet, "MANY", 20)
+    monkeypatch.setattr(fleet, "MAX_ONE_BY_ONE", 20)
     table, truth = long_table(60, 200)
     wild = table.index[(table["id"] == "s40") & table["t"].isin([50, 51, 120])]
     table.loc[wild, "v"] += 30

@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from unnoise.io.buckets import Buckets
     from unnoise.io.readings import Readings, Request
 
-MANY = 1000  # with more series than this, a command that can run them side by side does
-LARGE_ROWS = 4_000_000  # a Parquet file with more is taken a bucket of series at a time
+MAX_ONE_BY_ONE = 1000  # with more series than this, a command that can run them side by side does
+MAX_WHOLE_ROWS = 4_000_000  # a Parquet file with more is taken a bucket of series at a time
 _SAMPLED = 9  # series from which the job for many is chosen
 
 # Given a few series, a job that takes many at once; or None if it cannot.
@@ -26,7 +26,7 @@ Together = Callable[[list["Readings"]], Job | None] | None
 
 def plan(readings: "Readings", job: Job, together: Together, count: int | None = None) -> Job:
     """The job for readings with all their groups. `count` is the number of series, if these are only some."""
-    many = together is not None and (count or len(readings.group_names)) > MANY
+    many = together is not None and (count or len(readings.group_names)) > MAX_ONE_BY_ONE
     shared = together([one for _, one in islice(readings.split(), _SAMPLED)]) if together and many else None
     return shared or partial(for_groups, job=job)
 
@@ -38,7 +38,7 @@ def is_large(source: Source) -> bool:
         return False
     from unnoise.io.buckets import list_files
 
-    return sum(list_files(source.file).values()) > LARGE_ROWS
+    return sum(list_files(source.file).values()) > MAX_WHOLE_ROWS
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from unnoise.io.atomic import replacing
+from unnoise.io.atomic import replacing, scratch
 from unnoise.io.columns import find_column
 from unnoise.io.sql import database, identifier, literal
 from unnoise.io.writing import table_format
@@ -21,6 +21,7 @@ from unnoise.io.writing import table_format
 BUCKET_ROWS = 1_000_000  # on average
 SLICE_ROWS = 4_000_000  # dealt at once
 _SLICE_FILES = 1000
+_PASSING = "FORMAT parquet, DICTIONARY_SIZE_LIMIT 0"  # for files that are read once
 _PART = re.compile(r"part-\d{5,}\.parquet")
 _UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
 
@@ -93,42 +94,45 @@ class Buckets:
 
     @property
     def _name(self) -> str:
-        """SQL for the name of a row's series, as the reader will see it."""
-        return f"trim(coalesce({identifier(self.key)}::VARCHAR, ''), ' \t\xa0')"
+        """SQL for the name of a row's series, as the reader will see it. Trimming is slow, and only text needs it."""
+        key = identifier(self.key)
+        text = f"coalesce({key}::VARCHAR, '')"
+        return f"CASE WHEN typeof({key}) = 'VARCHAR' THEN trim({text}, ' \t\xa0') ELSE {text} END"
 
     def deal(self, number: int) -> list[int]:
-        """Write one slice of the rows in order of bucket, and list the buckets that got any."""
-        (files, start, stop), target = self.slices[number], self.folder / f"dealt-{number:06}.parquet"
+        """Write one slice of the rows into a folder for each bucket, and list the buckets that got any."""
+        (files, start, stop), target = self.slices[number], self.folder / f"dealt-{number}"
         within = "" if stop is None else f"WHERE file_row_number >= {start} AND file_row_number < {stop}"
+        place = f"({number * _SLICE_FILES} + file_index::BIGINT) * {SLICE_ROWS} + file_row_number - {start}"
         rows = (
-            f"SELECT {', '.join(map(identifier, self.columns))}, "
-            f"(hash({self._name}) % {self.count})::INTEGER AS __bucket, "
-            f"({number * _SLICE_FILES} + file_index)::BIGINT AS __file, file_row_number AS __row "
-            f"FROM {_scan(self.source, files)} {within} ORDER BY __bucket"
+            f"SELECT {', '.join(map(identifier, self.columns))}, {place} AS __place, "
+            f"hash({self._name}) % {self.count} AS __bucket FROM {_scan(self.source, files)} {within}"
         )
-        group = min(max(SLICE_ROWS // self.count // 2, 2048), 122880)
-        with _frugal_database() as (connection, _):
-            with replacing(target) as temporary:
-                connection.execute(f"COPY ({rows}) TO {literal(temporary)} (FORMAT parquet, ROW_GROUP_SIZE {group})")
-            found = connection.sql(f"SELECT DISTINCT __bucket FROM read_parquet({_listed([target])})").fetchall()
-        return [row[0] for row in found]
+        with _frugal_database() as (connection, _), scratch(self.folder) as unfinished:
+            connection.execute(f"COPY ({rows}) TO {literal(unfinished / 'rows')} ({_PASSING}, PARTITION_BY __bucket)")
+            try:
+                (unfinished / "rows").rename(target)
+            except OSError:
+                if not target.is_dir():  # or else a worker did this slice, and died before it could say so
+                    raise
+        return [int(path.name.removeprefix("__bucket=")) for path in target.iterdir()]
 
     def _rows(self, bucket: int) -> str:
-        dealt = _listed(self.folder / f"dealt-{number:06}.parquet" for number in range(len(self.slices)))
-        return f"read_parquet({dealt}, hive_partitioning = false, union_by_name = true) WHERE __bucket = {bucket}"
+        folders = (self.folder / f"dealt-{number}" / f"__bucket={bucket}" for number in range(len(self.slices)))
+        dealt = _listed(file for folder in folders for file in folder.glob("*.parquet"))
+        return f"read_parquet({dealt}, hive_partitioning = false, union_by_name = true)"
 
     def count_series(self, bucket: int) -> int:
         with _frugal_database() as (connection, _):
-            return int(
-                connection.sql(f"SELECT count(DISTINCT {self._name}) FROM {self._rows(bucket)}").fetchall()[0][0]
-            )
+            keys = f"SELECT DISTINCT {identifier(self.key)} FROM {self._rows(bucket)}"
+            return int(connection.sql(f"SELECT count(DISTINCT {self._name}) FROM ({keys})").fetchall()[0][0])
 
     @contextmanager
     def collected(self, bucket: int) -> Iterator[Path]:
         """A temporary Parquet file with a bucket's rows, in the order in which the source has them."""
         with _frugal_database() as (connection, folder):
-            rows = f"SELECT * EXCLUDE (__bucket, __file, __row) FROM {self._rows(bucket)} ORDER BY __file, __row"
-            connection.execute(f"COPY ({rows}) TO {literal(folder / 'bucket.parquet')} (COMPRESSION uncompressed)")
+            rows = f"SELECT * EXCLUDE __place FROM {self._rows(bucket)} ORDER BY __place"
+            connection.execute(f"COPY ({rows}) TO {literal(folder / 'bucket.parquet')} ({_PASSING})")
             yield folder / "bucket.parquet"
 
 
