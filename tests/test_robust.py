@@ -77,3 +77,26 @@ def test_calibration_when_the_noise_changes():
     assert 0.9 < covered[loud].mean() < 0.99
     assert 0.9 < covered[~loud].mean() < 0.99
     assert estimate.outlier.sum() < 6
+
+
+def test_calibration_of_forecasts_of_a_level_that_keeps_jumping():
+    model, covered = un.local_level(0.1, 1.0), []
+    for seed in range(300):
+        rng = np.random.default_rng(seed)
+        y = un.simulate(model, 660, rng=rng).y + np.cumsum((rng.random(660) < 0.015) * rng.normal(0, 15, 660))
+        ahead = un.forecast(model, y[:600], 60, method=un.Robust())
+        covered.append((ahead.lower < y[600:]) & (y[600:] < ahead.upper))
+    assert_allclose(np.mean(covered, axis=0).reshape(3, -1).mean(axis=1), 0.95, atol=0.03)
+    assert ahead.reading_sd[0] < 1.3  # one step on, a jump is too unlikely to matter
+    assert_allclose(ahead.sd[:, 0], ahead.signal_sd)
+
+
+@pytest.mark.parametrize("noise", [(0.5, 2.0), (2.0, 0.5)])
+def test_calibration_of_forecasts_after_the_noise_has_changed(noise):
+    covered = []
+    for seed in range(80):
+        rng = np.random.default_rng(seed)
+        y = np.cumsum(0.2 * rng.normal(size=310)) + rng.normal(size=310) * np.repeat(noise, [180, 130])
+        ahead = un.forecast(un.fit(un.local_level(), y[:300]), y[:300], 10, method=un.Robust(adapt=True))
+        covered.append((ahead.lower < y[300:]) & (y[300:] < ahead.upper))
+    assert 0.92 < np.mean(covered) < 0.99

@@ -67,10 +67,15 @@ def fit(model: LinearModel, series: Series, method: Any = None) -> Fit:
     return fit_linear_model(model, [series])
 
 
+def sensor_variances(system: System, series: Series) -> np.ndarray:
+    """The variance of the measurement noise, without error bars: (rows or 1, sensors)."""
+    return system.observation_var[0] if series.scales is None else system.observation_var[0] * series.scales[:, 1:]
+
+
 def forecast(model: LinearModel, horizon: Horizon, method: Any = None) -> Forecast:
     model = model.settled(horizon.past)
     estimate = (filter if horizon.ahead else smooth)(model, horizon.whole)
-    return cut_forecast(horizon, estimate, model.system(horizon.whole).observation_var[0])
+    return cut_forecast(horizon, estimate, sensor_variances(model.system(horizon.whole), horizon.whole))
 
 
 def draw(system: System, series: Series, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

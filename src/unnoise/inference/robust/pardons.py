@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from unnoise.inference.linear import sensor_variances
 from unnoise.inference.robust.events import Events
 from unnoise.models.system import System
 from unnoise.results import Estimate
@@ -14,9 +15,9 @@ _SIDE = 16  # kept readings on each side that say how rough the series is around
 
 
 def noise_variances(system: System, series: Series) -> np.ndarray:
-    """The variance of the measurement noise, shaped like y."""
-    noise = system.observation_var[0] * (1.0 if series.scales is None else series.scales[:, 1:])
-    return np.broadcast_to(noise + (0.0 if series.error_var is None else series.error_var), series.y.shape)
+    """The variance of the measurement noise, error bars included, shaped like y."""
+    bars = np.zeros(series.y.shape) if series.error_var is None else series.error_var
+    return np.asarray(sensor_variances(system, series) + bars)
 
 
 def resolution(y: np.ndarray) -> np.ndarray:

@@ -83,4 +83,7 @@ def find_scales(system: System, series: Series) -> np.ndarray | None:
     scales = scales[gains.argmax()].copy()
     taken = np.flatnonzero((series.y == series.y).any(axis=1))
     scales[: taken[-1], 0] = scales[taken[np.searchsorted(taken, np.arange(taken[-1]))], 0]  # one scale for a whole gap
+    times, last = series.timeline.offsets, taken[-1]
+    lasting = (1 - SWITCH) ** ((times[last:, None] - times[last]) / series.timeline.step)
+    scales[last:] = lasting * scales[last] + (1 - lasting) * scales[taken].mean(axis=0)  # after the last reading
     return scales

@@ -12,6 +12,7 @@ from unnoise.inference.fitting import fit_linear_model
 from unnoise.inference.future import Horizon, cut_forecast
 from unnoise.inference.learnt import Fit
 from unnoise.inference.robust.events import DEAREST, Events, Search, adjusted, find_events, suspects
+from unnoise.inference.robust.outlook import with_further_jumps
 from unnoise.inference.robust.pardons import noise_variances, pardoned
 from unnoise.inference.robust.regimes import find_scales
 from unnoise.models.base import LinearModel
@@ -27,7 +28,7 @@ RARE = 0.3  # if more rows than this are wild or jump (jumps count double), they
 class Robust:
     """Heavy tails for a linear model: set wild readings aside, and follow jumps that later readings confirm.
 
-    With `adapt`, the smoother also lets both noise levels rise and fall along the series.
+    With `adapt`, both noise levels may also rise and fall along the series, and a forecast starts from the latest.
     """
 
     adapt: bool = False
@@ -65,18 +66,18 @@ def _smooth_given(model: LinearModel, series: Series, events: Events) -> Estimat
     return linear.smooth(model, adjusted(series, events, model.system(series)))
 
 
-def _smooth(model: LinearModel, series: Series, adapt: bool) -> tuple[Estimate, Series, Events]:
-    """The estimate, and the scaled series and events that it takes as given."""
-    events, scaled = explain(_linear(model), series, adapt)
-    estimate = _smooth_given(model, scaled, events)
-    if milder := pardoned(events, scaled, model.system(series), estimate):
+def _reviewed(model: LinearModel, series: Series, events: Events) -> tuple[Estimate, Events]:
+    """The estimate after second thoughts on the wild readings, and the events that it takes as given."""
+    estimate = _smooth_given(model, series, events)
+    if milder := pardoned(events, series, model.system(series), estimate):
         del estimate
-        events, estimate = milder, _smooth_given(model, scaled, milder)
-    return estimate, scaled, events
+        return _smooth_given(model, series, milder), milder
+    return estimate, events
 
 
 def smooth(model: LinearModel, series: Series, method: Robust, rivals: Sequence[Rival] = ()) -> RobustEstimate:
-    estimate, scaled, events = _smooth(model, series, method.adapt)
+    events, scaled = explain(_linear(model), series, method.adapt)
+    estimate, events = _reviewed(model, scaled, events)
     estimate = widened(estimate, rivals, lambda rival: _smooth_given(rival, scaled, events))
     jump = np.bincount(events.rows, minlength=len(series.y)) > 0
     return _flagged(estimate, scaled, model.system(series), events.wild, jump)
@@ -100,15 +101,16 @@ def loglik(model: LinearModel, series: Series, method: Robust) -> float:
 
 
 def forecast(model: LinearModel, horizon: Horizon, method: Robust, rivals: Sequence[Rival] = ()) -> Forecast:
-    """The bands allow for no further jump, and for the model's own noise levels."""
+    """The band is for a reading that is not wild. It allows for further jumps like those of the past."""
     model = _linear(model).settled(horizon.past)
-    estimate, whole, events = _smooth(model, horizon.whole, False)
+    system, (found, whole) = model.system(horizon.whole), explain(model, horizon.whole, method.adapt)
+    estimate, events = _reviewed(model, whole, found)
 
     def given_events(rival: LinearModel) -> Forecast:
         return linear.forecast(rival, horizon._replace(whole=adjusted(whole, events, rival.system(whole))))
 
-    ahead = cut_forecast(horizon, estimate, model.system(whole).observation_var[0])
-    return widened(ahead, rivals, given_events)
+    ahead = widened(cut_forecast(horizon, estimate, linear.sensor_variances(system, whole)), rivals, given_events)
+    return with_further_jumps(ahead, horizon, found, system)
 
 
 def fit_given(model: LinearModel, series: Series, events: Events, **options: Any) -> Fit:

@@ -83,4 +83,4 @@ def forecast_automatically(
     series = prepare_one(y, times, error_sd)
     fit = _fitted(series, model, robust, "forecast")
     with engine.any_size(_is_short(fit, series)):
-        return fit, verbs.forecast(fit, series, steps, at=at, method=Robust() if robust else None)
+        return fit, verbs.forecast(fit, series, steps, at=at, method=Robust(adapt=True) if robust else None)
