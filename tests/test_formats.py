@@ -6,6 +6,7 @@ import pickle
 import time
 import tracemalloc
 import warnings
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -55,6 +56,11 @@ def test_free_values_fits_and_dicts(tmp_path):
     again = un.load_model(tmp_path / "models.json")
     assert [again[str(k)].free for k in range(len(FREE))] == [model.free for model in FREE]
     assert un.loglik(again["fit"], Y, times=days) == un.loglik(fit, Y, times=days)
+
+
+def test_the_floor_of_the_bands_is_kept(tmp_path):
+    un.save_model(replace(LEVEL, least_noise_sd=1.5), tmp_path / "model.json")
+    assert un.load_model(tmp_path / "model.json").least_noise_sd == 1.5
 
 
 def test_a_file_holds_no_code(tmp_path):

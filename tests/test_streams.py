@@ -133,6 +133,26 @@ def test_late_readings_are_folded_in(name):
     assert last.time == known["times"][-1]
 
 
+def test_a_late_reading_has_its_own_outlier_flag_and_repeats_no_alarm():
+    y, live = 12.0 * (np.arange(40) >= 30), un.OnlineFilter(LEVEL, un.Robust(), lag=6)
+    feed(live, y, {"times": np.arange(40)}, range(20))
+    assert live.update(15.0, time=17.5).outlier
+    assert live.update(15.0, time=19.5).outlier and not live.update(0.0, time=18.5).outlier
+    t = next(t for t in range(20, 40) if live.update(y[t], time=t).change)
+    assert 30 <= t < 35 and not live.update(0.0, time=29.5).change
+
+
+@pytest.mark.parametrize("method", [None, un.Robust()])
+@pytest.mark.parametrize("lag", [0, 3])
+def test_a_run_leaves_the_filter_as_single_updates_do(method, lag):
+    y, bars, ours, theirs = readings(LEVEL), UNEVEN / 30, *(un.OnlineFilter(LEVEL, method, lag=lag) for _ in range(2))
+    updates = feed(theirs, y, {"times": UNEVEN, "error_sd": bars}, range(50))
+    feed(ours, y, {"times": UNEVEN, "error_sd": bars}, range(2))
+    found = ours.take_run(y[2:], np.where(np.arange(ROWS) == 50, 0.0, UNEVEN)[2:], bars[2:])
+    assert_array_equal(found[:, :2], [(update.signal, update.signal_sd) for update in updates[2:]])
+    assert ours.content() == theirs.content()
+
+
 @pytest.mark.parametrize("lag", [0, 2])
 def test_a_reading_that_is_too_late_is_refused_and_changes_nothing(lag):
     y, live = readings(LEVEL), un.OnlineFilter(LEVEL, lag=lag)

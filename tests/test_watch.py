@@ -14,6 +14,7 @@ from commands import unnoise
 from numpy.testing import assert_allclose
 
 import unnoise as un
+from unnoise.io import tail
 from unnoise.streams import files, journal
 
 LEVEL = un.local_level(0.1, 1.0)
@@ -103,6 +104,102 @@ def test_rows_as_loggers_write_them(tmp_path, model, form):
     }[form]
     table = watched(tmp_path, [head, *map(line, stamps, y)], *model).table
     assert_allclose(table["v_estimate"], un.filter(LEVEL, y, times=[0, 1, 3, 7]).signal)
+
+
+def untidy_log(times):
+    """Two sensors with error bars, gaps, codes, wild readings, jumps, late rows and rubbish."""
+    rng, rows = np.random.default_rng(5), np.arange(900)
+    y = np.round(signal(900, 5)[1] + 8 * (rows // 150 % 2) + 12 * (rng.random(900) < 0.02), 3).astype(object)
+    y[rng.random(900) < 0.03], y[[200, 640]], y[333] = "", -999, "oops"
+    stamps = {
+        "numbers": np.round(np.cumsum(rng.uniform(0, 2, 900)), 2),
+        "dates": np.datetime64("2026-01-01T00:00:00.000") + np.cumsum(rng.integers(0, 2000, 900)),
+        "even": rows,
+    }[times]
+    lines = [f"{'abaaa'[k % 5]},{stamps[k]},{y[k]},{rng.uniform(0, 1):.2f}\n" for k in rows]
+    for row, late in ((100, 3), (400, 40), (701, 2)):
+        lines.insert(row + late, lines.pop(row))
+    return ["id,t,v,e\n", *lines[:500], "a,noon,1,1\n", '"b\n', 'c",1,1,1\n', *lines[500:]]
+
+
+@pytest.mark.parametrize(
+    ("times", "saved", "options"),
+    [
+        ("numbers", LEVEL, ["--time", "t", "--error", "e", "--by", "id"]),
+        ("dates", un.local_trend(0.1, 0.01, 1.0), ["--lag", 0]),
+        ("dates", un.local_trend(0.1, 0.01, 1.0), ["--error", "e", "--no-robust"]),
+        ("even", LEVEL + un.autoregressive(2, [0.5, 0.2], 0.4, step=1.0), ["--time", "t"]),
+        ("even", LEVEL, ["--time", "none", "--no-robust", "--lag", 0]),
+        ("even", None, ["--time", "t", "--learn", 24]),
+    ],
+)
+def test_rows_that_wait_give_what_rows_that_trickle_do(tmp_path, monkeypatch, times, saved, options):
+    if saved is not None:
+        un.save_model(saved, tmp_path / "model.json")
+        options = [*options, "--model", tmp_path / "model.json"]
+    runs, take_run = [], un.OnlineFilter.take_run
+    monkeypatch.setattr(un.OnlineFilter, "take_run", lambda *given: runs.append(take_run(*given)) or runs[-1])
+    at_once = watched(tmp_path, untidy_log(times), "--value", "v", *options)
+    assert sum(map(len, runs)) > 600 and len(at_once.table) == 902
+    runs.clear()
+    monkeypatch.setattr(tail, "_CHUNK", 8)
+    assert watched(tmp_path, untidy_log(times), "--value", "v", *options) == at_once and not runs
+
+
+@pytest.mark.parametrize("minutes", [0.01, 10, 40, 60])
+def test_local_times_across_the_end_of_summer_time(tmp_path, model, minutes):
+    start = pd.Timestamp("2026-10-25 01:00", tz="UTC") - pd.Timedelta(minutes=9 * minutes)
+    stamps, y = pd.date_range(start, periods=20, freq=pd.Timedelta(minutes=minutes)).floor("s"), signal(20)[0]
+    rows = [f"{t:%F %X},{v}\n" for t, v in zip(stamps.tz_convert("Europe/Berlin"), y, strict=True)]
+    done = watched(
+        tmp_path, ["t,v\n", *rows, "2027-03-28 02:30,1\n"], *model, "--timezone", "Europe/Berlin", "--no-robust"
+    )
+    assert_allclose(done.table["v_sd"][:20], un.filter(LEVEL, y, times=stamps).signal_sd)
+    assert "Line 22: not used: clocks in Europe/Berlin skipped" in done.err
+
+
+def test_quoted_line_breaks_also_across_a_restart(tmp_path, model):
+    text = [
+        't,"the\nnote",v\n',
+        '0,"one\n\n# two, ""2""\nthree",1.5\n',
+        '1,"cut\n',
+        '2,"whole",2.5\n',
+        '3,5" pipe,2.0\n',
+    ]
+    done = watched(tmp_path, text, *model, "--time", "t", "--value", "v")
+    assert_allclose(done.table[["t", "v"]].T, [[0, 1, 2, 3], [1.5, np.nan, 2.5, 2.0]])
+    options = [*model, "--time", "t", "--value", "v", "--state", tmp_path / "state", "-o", tmp_path / "out.csv"]
+
+    def interrupted(*_):
+        yield "".join(text).encode().splitlines()[:4]
+        raise KeyboardInterrupt
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(tail, "follow", interrupted)
+        watched(tmp_path, text, *options)
+    assert watched(tmp_path, text, *options).code == 0 and (tmp_path / "out.csv").read_text() == done.out
+
+
+@pytest.mark.parametrize(
+    ("name", "times", "gaps"),
+    [
+        ("t", [99_999, 100_001, 100_002, 100_012], [2, 1, 10]),  # 100001 is no January of the year 1000
+        ("date", [45356, 45356.5, 45358, 45359], [43200, 129600, 86400]),
+        ("time", [45356, 45356.5, 45358, 45359], [0.5, 1.5, 1]),
+        ("time", [*range(235952, 235960), 0, 1], [1] * 9),
+        ("date", ["11/03/2024", "12/03/2024", "13/03/2024", "01/04/2024"], [86400, 86400, 19 * 86400]),
+    ],
+)
+def test_times_mean_what_they_do_to_the_other_commands(tmp_path, model, name, times, gaps):
+    done = watched(tmp_path, [f"{name},v\n", *(f"{t},1.{k}\n" for k, t in enumerate(times))], *model)
+    expected = un.filter(LEVEL, np.zeros(len(times)), times=np.cumsum([0, *gaps])).signal_sd
+    assert_allclose(done.table["v_sd"], expected)
+
+
+def test_what_is_ambiguous_names_its_option(tmp_path, model):
+    assert "--day-first" in watched(tmp_path, ["date,v\n", "01/02/2024,1\n"], *model).err
+    done = watched(tmp_path, ["t\tv\n", "0\t1,234\n", "1\t1,250\n"], *model)
+    assert done.code == 2 and "--decimal" in done.err
 
 
 def test_groups_and_text_that_looks_like_a_formula(tmp_path, model):

@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from unnoise.io.atomic import replacing
 from unnoise.io.audio import audio_blocks, read_audio, write_audio
 from unnoise.io.readings import Request, read_readings
-from unnoise.io.writing import XLSX_ROWS, write_table
+from unnoise.io.writing import MAX_XLSX_ROWS, write_table
 
 TIMES = np.array(["2024-01-01T00:00:00.250", "2024-01-02", "2024-01-03"], "M8[ms]")
 TEXTS = ["=1+1", "@SUM(A1)", "-2+3", "{=1}", "http://example.org", 'a "b", c', "-5"]
@@ -65,7 +65,7 @@ def test_text_is_no_formula(tmp_path):
 
 def test_too_many_rows_for_a_spreadsheet(tmp_path):
     with pytest.raises(ValueError, match="parquet"):
-        write_table({"v": np.zeros(XLSX_ROWS + 1)}, tmp_path / "out.xlsx")
+        write_table({"v": np.zeros(MAX_XLSX_ROWS + 1)}, tmp_path / "out.xlsx")
 
 
 def test_a_failed_write_leaves_the_old_file(tmp_path):

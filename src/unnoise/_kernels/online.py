@@ -8,7 +8,7 @@ from numba import types
 
 from .buffers import ONE, Buffer, Size, Space, cursor, matrix
 from .history import multiply_out, new_spread
-from .jit import kernel, step
+from .jit import F, kernel, step
 from .kalman import (
     correct_mean,
     dot,
@@ -111,7 +111,12 @@ def _put(A: Buffer, rows: int, width: int, memory: np.ndarray, start: int) -> No
             memory[np.uint64(start + j * width + i)] = A[j, i]
 
 
-@kernel
+def _brief(function: F) -> F:
+    """A kernel that creates no arrays, and ends sooner than the interpreter's lock could be handed over."""
+    return kernel(function, _nrt=False, nogil=False)
+
+
+@_brief
 def retime(memory: np.ndarray, n: int, m: int, blocks: np.ndarray, rates: np.ndarray, dt: float) -> None:
     """Work out the continuous-time blocks of F and Q for a gap of dt, and factor Q."""
     at = places(n, m)
@@ -129,7 +134,7 @@ def retime(memory: np.ndarray, n: int, m: int, blocks: np.ndarray, rates: np.nda
     _put(dynamics.d, 1, n, memory, at.noise_d)
 
 
-@kernel
+@_brief
 def advance(memory: np.ndarray, states: Size, readings: Size, first: float) -> Any:
     """Take in the row at `y`, whose first entry is `first` if there is just one. Memory changes only if DONE."""
     n, m = _count(states), _count(readings)

@@ -180,6 +180,14 @@ def deliver(
         write_table(outcome.table, None, utc)
 
 
+def save_models(outcome: Outcome, path: Path | None) -> None:
+    """Serve --save-model. A single model is saved without its name."""
+    if path is not None:
+        from unnoise.streams import save_model
+
+        save_model(next(iter(outcome.models.values())) if len(outcome.models) == 1 else outcome.models, path)
+
+
 def run(
     command: str,
     source: Source,
@@ -205,10 +213,5 @@ def run(
         raise ValueError(f"{command} needs times, and no time column was found; name it with --time")
     announce_compiling()
     outcome = fleet.plan(readings, job, together)(readings)
-    if save_model is not None:
-        from unnoise import streams
-
-        streams.save_model(
-            next(iter(outcome.models.values())) if len(outcome.models) == 1 else outcome.models, save_model
-        )
+    save_models(outcome, save_model)
     deliver(command, source, outputs, outcome, readings)

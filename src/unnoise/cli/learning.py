@@ -1,4 +1,4 @@
-"""What `smooth` and `forecast` share: their options about the model, and how they tell what was learnt."""
+"""What the commands that fit a model share: their options about it, and how they tell what was learnt."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -24,24 +24,30 @@ class Learning:
     save_model: Annotated[Path | None, typer.Option(metavar="FILE", help="Save the fitted model.")] = None
 
     @cached_property
-    def _saved(self) -> Any:
-        from unnoise.streams import load_model
+    def saved(self) -> Any:
+        from unnoise import streams
 
-        return None if self.model is None else load_model(self.model)
+        return None if self.model is None else streams.load_model(self.model)
 
     def model_for(self, readings: "Readings") -> Any:
-        """The saved model of this group and column, or of this column, or the only one; None without --model."""
-        if self.model is None or not isinstance(self._saved, dict):
-            return self.model and self._saved
-        keys = [key for key in (_key(readings), "+".join(readings.names)) if key in self._saved]
-        if not keys and len(self._saved) != 1:
-            saved = ", ".join(map(repr, list(self._saved)[:10]))
-            raise ValueError(f"{self.model} has no model for {_key(readings)!r}; it has {saved}")
-        return self._saved[next(iter(keys or self._saved))]
+        """The saved model for these columns; None without --model."""
+        return chosen_model(self.saved, readings.group, "+".join(readings.names))
 
 
-def _key(readings: "Readings") -> str:
-    return f"{readings.group}/" * bool(readings.group) + "+".join(readings.names)
+def model_key(group: str, column: str) -> str:
+    """The name under which a model is saved."""
+    return f"{group}/{column}" if group else column
+
+
+def chosen_model(saved: Any, group: str, column: str) -> Any:
+    """Of saved models by name, that of this group and column, or of this column, or the only one."""
+    if not isinstance(saved, dict):
+        return saved
+    keys = [key for key in (model_key(group, column), column) if key in saved]
+    if not keys and len(saved) != 1:
+        names = ", ".join(map(repr, list(saved)[:10]))
+        raise ValueError(f"--model has no model for {model_key(group, column)!r}; it has {names}")
+    return saved[next(iter(keys or saved))]
 
 
 def learnt(fit: "Fit", readings: "Readings", timeline: "Timeline", noise_sd: Any = None) -> Outcome:
@@ -55,7 +61,9 @@ def learnt(fit: "Fit", readings: "Readings", timeline: "Timeline", noise_sd: Any
 
     time_unit = "row" if readings.times is None else readings.time_unit or f"in {readings.time_name!r}"
     summary = describe_fit(fit, readings.units[0], timeline.step, time_unit, readings.errors is not None, noise_sd)
-    return Outcome(None, summary, fit_facts(fit), [residuals], {_key(readings): fit.model})
+    return Outcome(
+        None, summary, fit_facts(fit), [residuals], {model_key(readings.group, "+".join(readings.names)): fit.model}
+    )
 
 
 def plotted(estimate: Any, readings: "Readings") -> Any:

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 if TYPE_CHECKING:
-    from unnoise.io.readings import Readings, Request
+    from unnoise.io.choice import Request
+    from unnoise.io.readings import Readings
 
 
 def _option(metavar: str, help: str, *names: str) -> Any:
@@ -61,7 +62,7 @@ class Source:
 
     def request(self, every_column: bool = False, position: bool = False) -> "Request":
         """With no --value, `every_column` takes all numeric columns, and `position` latitude and longitude."""
-        from unnoise.io.readings import Request
+        from unnoise.io.choice import Request
 
         given = {k: value for k, value in vars(self).items() if value is not None and k not in ("file", "scheduler")}
         return Request(**given, every_column=every_column, position=position)

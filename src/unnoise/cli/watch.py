@@ -13,7 +13,8 @@ import typer
 
 from unnoise.cli import console
 from unnoise.cli.console import announce_compiling, say
-from unnoise.cli.frame import check_outputs, deliver
+from unnoise.cli.first_run import share_compiling
+from unnoise.cli.frame import check_outputs, deliver, save_models
 from unnoise.cli.learning import Learning
 from unnoise.cli.options import Outputs, Source
 
@@ -61,18 +62,17 @@ def watch(
     """
     from unnoise.cli.watching import Settings, Watcher
     from unnoise.io import tail
-    from unnoise.io.formats import check_encoding
-    from unnoise.streams import load_model, save_model
     from unnoise.streams.journal import Journal, Place
 
-    if unserved := [name for name in ("timezone", "sheet", "scheduler") if getattr(source, name) is not None]:
+    if unserved := [name for name in ("sheet", "scheduler") if getattr(source, name) is not None]:
         raise ValueError(f"watch does not take --{unserved[0]}")
-    check_encoding(source.encoding)
     check_outputs(source, outputs, [state, learning.save_model])
-    models = learning.model and load_model(learning.model)
-    watcher, place = Watcher(Settings(source.request(), models, learn, lag, learning.robust)), Place()
+    plotted = bool(outputs.plot or outputs.report)
+    watcher, place = Watcher(Settings(source.request(), learning.saved, learn, lag, learning.robust, plotted)), Place()
     announce_compiling()
-    if outputs.plot or outputs.report:
+    if learning.robust:
+        share_compiling()
+    if plotted:
         console.GRACE = 30.0  # Ctrl-C is how a watch ends, and the plots are drawn after it
 
     def content() -> dict[str, Any]:
@@ -88,27 +88,28 @@ def watch(
         if not same:
             raise ValueError(f"--state {state} was saved with other options or another model; use those, or delete it")
         if saved is not None:
-            journal.finish(watcher.header if watcher.columns else "")
+            journal.finish(watcher.header if watcher.started else "")
             say(f"Resuming after {watcher.counts['rows']} rows.")
         waiting = cache(partial(say, "Waiting for more rows; Ctrl-C stops (--no-follow would stop here)."))
         try:
             for lines in tail.follow(source.file, follow, waiting):
                 if lines is None:
                     place.restart()
+                    if watcher.head:
+                        journal.commit(content, watcher.take([], ended=True))
                 elif fresh := place.fresh(lines):
-                    if fresh[0][0] == 1:
-                        watcher.skip_known_times()
-                    journal.commit(content, watcher.take(tail.decoded(fresh, source.encoding)))
+                    if (first := place.lines - len(fresh) + 1) == 1:
+                        watcher.clock.skip_known_times()
+                    journal.commit(content, watcher.take(tail.decoded(first, fresh, source.encoding)))
+            if watcher.head:
+                journal.commit(content, watcher.take([], ended=True))
         except KeyboardInterrupt:
-            if watcher.columns is None:
+            if not watcher.started:
                 raise
-    if watcher.columns is None:
+    if not watcher.started:
         raise ValueError(f"{'standard input' if str(source.file) == '-' else source.file} has no rows of numbers")
     outcome = watcher.outcome()
-    if learning.save_model is not None:
-        if not outcome.models:
-            raise ValueError("--save-model: too few readings came to learn a model from")
-        save_model(
-            next(iter(outcome.models.values())) if len(outcome.models) == 1 else outcome.models, learning.save_model
-        )
+    if learning.save_model is not None and not outcome.models:
+        raise ValueError("--save-model: too few readings came to learn a model from")
+    save_models(outcome, learning.save_model)
     deliver("watch", source, replace(outputs, output=None), outcome)

@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from unnoise.io.layout import COMMENT, SPACES, Layout, find_layout, split
+from unnoise.io.layout import COMMENT, SPACES, Layout, find_layout, is_filled, split
+from unnoise.io.sample import SAMPLE
 from unnoise.io.sql import literal
-from unnoise.io.table import BLANK, EMPTY, LONG, SAMPLE, SHORT, WHOLE, Table
+from unnoise.io.table import BLANK, EMPTY, LONG, SHORT, WHOLE, Table
 
 HEAD = 1 << 21  # characters in which the header must lie
-LONGEST_FOOTER = 30  # lines
+MAX_FOOTER = 30  # lines
 _SPARE = 3  # fields read beyond the last column, to tell trailing separators from a row that is too long
 
 
@@ -37,12 +38,12 @@ def _head(text: str) -> list[str]:
 
 def _without_footer(body: str, layout: Layout, notes: list[str]) -> str:
     end, cut, skipped = len(body), len(body), []
-    for _ in range(LONGEST_FOOTER):
+    for _ in range(MAX_FOOTER):
         start = body.rfind("\n", 0, end) + 1
         line = body[start:end]
         if line.count('"') % 2:
             break  # perhaps the end of a quoted field
-        if line.strip(' \t,;"\x1a\0') and not re.match(COMMENT, line):
+        if is_filled(line):
             if not start or not layout.is_footer(line):
                 break
             if layout.data_columns[:1] != [0] and f"\n{line[:4]}" in body[: min(start - 1, 1 << 16)]:
@@ -142,7 +143,7 @@ def text_table(connection: Any, folder: Path, text: str, separator: str | None =
     if layout.start >= len(head):
         raise ValueError("there are no rows of data under the header")
     notes: list[str] = []
-    above = [line for line in head[: layout.top] if line.strip(' \t,;"') and not re.match(COMMENT, line)]
+    above = list(filter(is_filled, head[: layout.top]))
     if above:
         notes.append(f"Skipped {len(above)} line(s) above the table, starting with {above[0].strip()[:60]!r}.")
     if len(layout.headers) > 1:
@@ -155,24 +156,18 @@ def text_table(connection: Any, folder: Path, text: str, separator: str | None =
     separator, width = layout.separator, layout.width
     if separator == SPACES:
         body, separator = _tabbed(body, layout), "\t"
-    table = Table(connection, "", layout.names, [], layout.headers[1:], layout.units, bool(layout.headers))
-    table.first_line, table.separator, table.notes = layout.start + 1, layout.separator, notes
     if not _is_regular(body, separator, width):
-        body, separator = _well_formed(body, separator, width, table.first_line), "\t"
-    _stage(table, folder / "rows.csv", body, separator)
-    return table
+        body, separator = _well_formed(body, separator, width, layout.start + 1), "\t"
+    rows = [row for line in body[:HEAD].split("\n", SAMPLE)[:SAMPLE] if any(row := split(line, separator))]
+    source = _staged(folder / "rows.csv", body, separator, width)
+    return Table.under(layout, rows, connection=connection, source=source, first_line=layout.start + 1, notes=notes)
 
 
-def _stage(table: Table, path: Path, body: str, separator: str) -> None:
-    """Put the rows where DuckDB reads them, and take the sample."""
-    width = len(table.names)
-    filler = (
-        " " if width > 1 else separator
-    )  # DuckDB would skip an empty line, which in one column is a missing reading
+def _staged(path: Path, body: str, separator: str, width: int) -> str:
+    """Put the rows where DuckDB reads them, and return the SQL for them."""
+    filler = " " if width > 1 else separator  # DuckDB skips an empty line, which in one column is a missing reading
     body = body.removesuffix("\n") + "\n"
     while "\n\n" in body:
         body = body.replace("\n\n", f"\n{filler}\n")
     path.write_text(filler * body.startswith("\n") + body, encoding="utf-8", newline="\n")
-    table.source = _source(path, separator, width)
-    rows = [row for line in body[:HEAD].split("\n", SAMPLE)[:SAMPLE] if any(row := split(line, separator))]
-    table.sample = [[row[k] if k < len(row) else "" for row in rows] for k in range(width)]
+    return _source(path, separator, width)

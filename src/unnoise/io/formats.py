@@ -1,6 +1,5 @@
 """Opening a file of any supported format, told by its content, as a Table."""
 
-import codecs
 import datetime
 import glob
 import gzip
@@ -15,15 +14,9 @@ from typing import Any
 
 from unnoise.io.delimited import HEAD, as_text, text_table
 from unnoise.io.layout import MAX_COLUMNS
+from unnoise.io.sample import SAMPLE
 from unnoise.io.sql import identifier, literal
-from unnoise.io.table import SAMPLE, Table
-
-
-def check_encoding(encoding: str | None) -> None:
-    try:
-        codecs.lookup(encoding or "utf-8")
-    except LookupError:
-        raise ValueError(f"--encoding {encoding!r} is not known; give one like cp1250 or shift_jis") from None
+from unnoise.io.table import Table
 
 
 def decode(data: bytes, encoding: str | None = None) -> str:
@@ -88,7 +81,9 @@ def _typed_table(connection: Any, scan: str, columns: dict[str, str]) -> Table:
     types = [str(kind) for kind in connection.sql(f"FROM {source}").types[1:]]
     rows = connection.sql(f"SELECT coalesce(COLUMNS('^c')::VARCHAR, '') FROM (FROM {source} LIMIT {SAMPLE})").fetchall()
     sample = [[row[k] for row in rows] for k in range(len(columns))]
-    return Table(connection, source, list(columns), sample, units=[""] * len(columns), line_word="row", types=types)
+    return Table(
+        list(columns), sample, [""] * len(columns), connection=connection, source=source, line_word="row", types=types
+    )
 
 
 def _parquet_table(connection: Any, path: Path) -> Table:

@@ -12,9 +12,12 @@ from unnoise.io.dates import time_kind
 from unnoise.io.numbers import is_missing, is_number
 
 MAX_COLUMNS = 4096
+MAX_BROKEN = 20  # lines that a quoted field may span in a header or a stream
 SPACES = " "  # the separator of a table whose fields are set apart by any run of blanks
 COMMENT = r"[ \t]*(?:\"?#(?!N/A|NV|DIV/0|VALUE!|REF!|NUM!|NAME\?|NULL!|WERT!|#)|##|%|//|```)"
 _COMMENT = re.compile(COMMENT)
+_OPEN_QUOTE = re.compile(r'(^|[,;|\t])"([^"]|"")*+$')
+_CLOSING_QUOTE = re.compile(r'([^"]|"")*+" *([,;|\t]|$)')
 _TOTAL = re.compile(r"(grand |sub)?(totals?|sum|summe|gesamt|mean|average|avg|median|min|max|count)\b.{0,12}", re.I)
 _UNIT = re.compile(r"[(\[].*[)\]]|\d+[sdn]|.{0,3}|.*[/%°^].*|units?|deg.*|grad.*|y{4}.*|hh:.*", re.IGNORECASE)
 _SPOILT = re.compile(r"^[-+]?inf(inity)?$|(^|[\s<>~])[-+]?\d+[.,]\d", re.IGNORECASE)  # a bad reading, not a name
@@ -33,10 +36,15 @@ def _is_datum(cell: str) -> bool:
     return cell_kind(cell) not in ("missing", "text")
 
 
+def is_filled(line: str) -> bool:
+    """Whether a line has some field that is not empty, and is no comment."""
+    return bool(line.strip(' \t,;"\r\n\x1a')) and not _COMMENT.match(line)
+
+
 def split(line: str, separator: str) -> list[str]:
     """The fields of one line, without their quotes and padding."""
     if '"' not in line:
-        return line.split() if separator == SPACES else [cell.strip() for cell in line.split(separator)]
+        return line.split() if separator == SPACES else [*map(str.strip, line.split(separator))]
     line = line.strip().replace("\t", " ") if separator == SPACES else line
     try:
         return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
@@ -162,21 +170,33 @@ def _is_units(row: list[str]) -> bool:
     return sum(_UNIT.fullmatch(cell) is not None for cell in row) > len(row) / 2
 
 
-def _unbroken(lines: Sequence[str]) -> list[str]:
-    """The lines, with the rest of a quoted field that holds line breaks moved up to where it starts."""
+def _opens_quote(line: str) -> bool:
+    return line.count('"') % 2 == 1 and _OPEN_QUOTE.search(line) is not None and not _COMMENT.match(line)
+
+
+def unbroken(lines: Sequence[str], ended: bool = True) -> list[str]:
+    """The lines, with the rest of a quoted field that holds line breaks moved up to where it starts.
+
+    Unless the text has `ended`, they stop before a field that lines still to come may close.
+    """
     whole = list(lines)
-    for i, line in enumerate(whole):
-        if line.count('"') % 2 and re.search(r'(^|[,;|\t])"([^"]|"")*+$', line) and not _COMMENT.match(line):
-            ends = (j + 1 for j in range(i + 1, min(i + 20, len(whole))) if whole[j].count('"') % 2)
-            end = next(ends, i + 1)
-            whole[i:end] = [" ".join(whole[i:end])] + [""] * (end - i - 1)
+    for i in [i for i, line in enumerate(lines) if '"' in line]:
+        line, end = whole[i], i + 1
+        while _opens_quote(line) and end < i + MAX_BROKEN:
+            if end == len(whole):
+                if not ended:
+                    return whole[:i]
+                break
+            line, end = f"{line} {whole[end]}", end + 1
+        if end > i + 1 and line.count('"') % 2 == 0 and _CLOSING_QUOTE.match(whole[end - 1]):
+            whole[i:end] = [line] + [""] * (end - i - 1)
     return whole
 
 
 def find_layout(lines: Sequence[str], separator: str | None = None) -> Layout:
     """Lay out a table from its first lines."""
-    lines = _unbroken(lines)
-    places = [i for i, line in enumerate(lines) if line.strip(' \t,;"\r\n') and not _COMMENT.match(line)]
+    lines = unbroken(lines)
+    places = [i for i, line in enumerate(lines) if is_filled(line)]
     if not places:
         raise ValueError("there are no rows: the file is empty, or holds only comments")
     if declared := re.fullmatch(r'"?sep=(.)"?', lines[places[0]].rstrip("\r\n")):

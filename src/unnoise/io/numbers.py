@@ -4,6 +4,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
@@ -23,9 +24,9 @@ _NUMBER = {
     for decimal, group in ((".", ","), (",", "."))
 }
 _NINES = [float("9" * whole + "." + "9" * after) for whole in range(1, 11) for after in range(5)]
-_STRONG_CODES = {-nines for nines in _NINES if nines > 99} | {nines for nines in _NINES if nines >= 9999}
-_STRONG_CODES |= {-999.25, -8888.0, -7777.0, -32768.0, -32767.0, 32767.0, 65535.0, -2147483648.0, 2147483647.0}
-_CODES = np.unique([*_STRONG_CODES, *(n for n in _NINES if n >= 99), *(-n for n in _NINES), -0.99, -0.999, -1.0])
+_OTHER_CODES = (-999.25, -8888.0, -7777.0, -32768.0, -32767.0, 32767.0, 65535.0, -2147483648.0, 2147483647.0)
+_STRONG_CODES = np.sort([*(-n for n in _NINES if n > 99), *(n for n in _NINES if n >= 9999), *_OTHER_CODES])
+_CODES = np.sort([*_STRONG_CODES, *(n for n in _NINES if n >= 99), *(-n for n in _NINES), -0.99, -0.999, -1.0])
 _FILL = 1e30  # fill values of netCDF, GRIB and instruments lie beyond this
 
 
@@ -66,6 +67,12 @@ def number_and_unit(cell: str, decimal: str = ".") -> tuple[float, str]:
 
 def parse_number(cell: str, decimal: str = ".") -> float:
     """The number in a cell, or NaN for a missing-value word."""
+    plain = cell if decimal == "." else "" if "." in cell else cell.replace(",", ".")
+    try:
+        if math.isfinite(value := float(plain)) and "_" not in plain:
+            return value
+    except ValueError:
+        pass
     return number_and_unit(cell, decimal)[0]
 
 
@@ -79,9 +86,14 @@ def decimal_marks(cells: Iterable[str]) -> set[str]:
     return marks
 
 
-def is_sentinel_code(value: float) -> bool:
-    """Whether loggers commonly write this value for a missing reading, and seldom as a reading."""
-    return abs(value) >= _FILL or value in _STRONG_CODES
+def _are_among(values: Any, codes: np.ndarray) -> Any:
+    """Whether each value is one of the sorted codes, or a fill value."""
+    return (codes.take(np.searchsorted(codes, values), mode="clip") == values) | (np.abs(values) >= _FILL)
+
+
+def are_sentinel_codes(values: Any) -> Any:
+    """Whether loggers commonly write each value for a missing reading, and seldom as a reading."""
+    return _are_among(values, _STRONG_CODES)
 
 
 def find_sentinels(values: np.ndarray) -> list[float]:
@@ -90,11 +102,11 @@ def find_sentinels(values: np.ndarray) -> list[float]:
     A code counts only where the other readings show that it is not one of them, so a signal may pass through -999.
     """
     seen = values[values == values]
-    coded = (_CODES.take(np.searchsorted(_CODES, seen), mode="clip") == seen) | (np.abs(seen) >= _FILL)
+    coded = _are_among(seen, _CODES)
     places = np.flatnonzero(coded)
     codes, others = np.unique(seen[places]).tolist(), seen[~coded]
     if not codes or not len(others):
-        return [code for code in codes if is_sentinel_code(code)]
+        return [code for code in codes if are_sentinel_codes(code)]
     low, high, stride = others.min(), others.max(), len(others) // 20_000 + 1
     usual, fair, large, largest = np.quantile(
         np.abs(np.diff(others, append=others[-1])[::stride]), [0.5, 0.75, 0.9, 0.99]
@@ -103,7 +115,7 @@ def find_sentinels(values: np.ndarray) -> list[float]:
     leaps = np.abs(others[np.clip([after - 1, after], 0, len(others) - 1)] - seen[places]).min(axis=0)
 
     def stands_apart(code: float) -> bool:
-        own, outside, strong = leaps[seen[places] == code], max(low - code, code - high), is_sentinel_code(code)
+        own, outside, strong = leaps[seen[places] == code], max(low - code, code - high), are_sentinel_codes(code)
         if abs(code) >= _FILL:
             return bool(max(-low, high) < 1e-6 * _FILL)
         if outside > (3 * large if strong else max(high - low, 2.0)) or (strong and np.median(own) > 10 * largest):

@@ -1,6 +1,5 @@
 """The one reader behind every command: a file becomes times, values, error bars and groups, in time order."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -8,38 +7,18 @@ from pathlib import Path
 import numpy as np
 
 from unnoise.io.audio import is_audio, read_audio
-from unnoise.io.columns import bare, find_column, listing, name_matches, position_columns, unit_in
-from unnoise.io.formats import check_encoding, open_table
-from unnoise.io.numbers import find_sentinels, is_number, parse_number
+from unnoise.io.choice import Request, choose, named_columns
+from unnoise.io.columns import bare, find_column, listing, unit_in
+from unnoise.io.formats import open_table
+from unnoise.io.numbers import find_sentinels
 from unnoise.io.sql import database
 from unnoise.io.table import Table
-from unnoise.io.timecolumns import Roles, find_time
+from unnoise.io.timecolumns import Roles
 from unnoise.io.times import TimeStyle, read_times
-from unnoise.io.wide import conditions, turned
-
-_BOOKKEEPING = re.compile(r"|#|id|index|row|n[or]\.?|record|unnamed: \d+|decimal date|index level \d+|null dask index")
+from unnoise.io.wide import turned
 
 _TIME_UNITS = dict.fromkeys(("s", "sec", "secs", "seconds"), "s") | dict.fromkeys(("mjd", "jd", "day", "days"), "day")
 _TIME_UNITS |= {"ms": "ms", "millis": "ms", "year": "year", "min": "min", "minutes": "min", "hours": "h"}
-
-
-@dataclass(frozen=True)
-class Request:
-    """Which columns to read and how; what is left out is found from the file."""
-
-    time: Sequence[str] = ()
-    value: Sequence[str] = ()
-    error: Sequence[str] = ()
-    by: str | None = None
-    where: Sequence[str] = ()
-    missing: Sequence[str] = ()
-    day_first: bool | None = None
-    timezone: str | None = None
-    decimal: str | None = None
-    sheet: str | None = None
-    encoding: str | None = None
-    every_column: bool = False  # without `value`, take all numeric columns
-    position: bool = False  # without `value`, take latitude and longitude if the file has them
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,43 +111,9 @@ class Readings:
                 yield name, replace(self.take(rows), by=None, groups=None, group_names=(), group=name)
 
 
-def unlisted(table: Table, wanted: Sequence[str]) -> list[str]:
-    """Names given as a,b are two names, unless a column is so called."""
-    return [
-        part
-        for name in wanted
-        for part in ([name] if name_matches(table.names, name, table.aliases) else name.split(","))
-    ]
-
-
-def chosen_columns(table: Table, wanted: Sequence[str], option: str) -> dict[int, str]:
-    """The columns, each with the name to write: the user's spelling of it, or the file's if the user gave a number."""
-    found = {find_column(table.names, name, option, table.aliases): name.strip() for name in unlisted(table, wanted)}
-    return {k: table.names[k] if name == str(k + 1) else name for k, name in found.items()}
-
-
-def default_values(table: Table, taken: set[int], request: Request) -> list[int]:
-    numeric = [k for k, kind in enumerate(table.kinds) if kind == "number" and k not in taken]
-    unnamed_index = table.named and table.names[0] == "column1"
-    found = [
-        k for k in numeric if not _BOOKKEEPING.fullmatch(bare(table.names[k])) and (k or not unnamed_index)
-    ] or numeric
-    if request.position and (pair := position_columns(table.names)):
-        return list(pair)
-    if not request.every_column:
-        found = [k for k in found if len(set(table.sample[k])) > 1] or found
-    if not found:
-        raise ValueError(f"no column of numbers was found among {listing(table.names)}; name one with --value")
-    if len(found) > 1 and not request.every_column:
-        raise ValueError(
-            f"more than one column holds numbers: {listing([table.names[k] for k in found])}; choose with --value"
-        )
-    return found
-
-
 def _values(table: Table, column: int, request: Request) -> tuple[np.ndarray, str]:
     values, unit = table.numbers(column, request.decimal, request.missing)
-    codes = [parse_number(word.replace(",", ".")) for word in request.missing if is_number(word)]
+    codes = request.missing_codes
     for code in codes + ([] if "none" in request.missing else find_sentinels(values)):
         if count := np.count_nonzero(coded := values == code):
             values[coded] = np.nan
@@ -214,20 +159,7 @@ def _in_time_order(table: Table, roles: Roles, readings: Readings) -> Readings:
 
 
 def _read_table(table: Table, request: Request) -> Readings:
-    chosen = chosen_columns(table, request.value, "--value")
-    errors = [find_column(table.names, name, "--error", table.aliases) for name in unlisted(table, request.error)]
-    by = [] if request.by is None else [find_column(table.names, request.by, "--by", table.aliases)]
-    where = conditions(table, request.where)
-    taken = {*chosen, *errors, *by, *(k for k, _ in where)}
-    wanted = unlisted(table, request.time)
-    roles = find_time(table, wanted, taken)
-    if both := [k for k in chosen if k in (*roles.values(), *by)]:
-        raise ValueError(f"column {table.names[both[0]]!r} cannot be the --value and also the --time or --by")
-    if not chosen:
-        for k in default_values(table, taken | set(roles.values()), request):
-            chosen[k] = table.names[k] if table.names[k] not in chosen.values() else f"{table.names[k]}_{k + 1}"
-    if len(errors) not in (0, 1, len(chosen)):
-        raise ValueError(f"--error names {len(errors)} columns for {len(chosen)} values; give one, or one for each")
+    chosen, errors, by, where, roles = choose(table, request)
     table.load([*chosen, *errors, *by, *roles.values()], where, gaps=not roles and not by)
 
     columns, units = zip(*(_values(table, k, request) for k in chosen), strict=True)
@@ -241,17 +173,17 @@ def _read_table(table: Table, request: Request) -> Readings:
     if by:
         codes, names = table.coded(table.text(by[0]))
         readings = replace(
-            readings, by=chosen_columns(table, [str(request.by)], "--by")[by[0]], groups=codes, group_names=tuple(names)
+            readings, by=named_columns(table, [str(request.by)], "--by")[by[0]], groups=codes, group_names=tuple(names)
         )
     if not roles:
         table.notes.append("There is no time column, so the rows count as evenly spaced.")
         return replace(readings, notes=tuple(table.notes))
-    times, style = read_times(table, roles, request.day_first, request.timezone, request.decimal)
+    times, style = read_times(table, roles, request.day_first, request.zone, request.decimal)
     first = next(iter(roles.values()))
     name = table.names[first] if len(roles) == 1 else "time"
-    if len(wanted) == 1:
-        name = chosen_columns(table, wanted, "--time").popitem()[1]
-    if len(roles) > 1 or not wanted:
+    if len(wanted := named_columns(table, request.time, "--time")) == 1:
+        name = wanted.popitem()[1]
+    if len(roles) > 1 or not request.time:
         table.notes.append(f"The time is taken from {listing([table.names[k] for k in roles.values()])}.")
     unit = "s" if times.dtype.kind == "M" or style.clock else table.units[first] or unit_in(table.names[first])
     unit = unit or _TIME_UNITS.get(bare(table.names[first]).rpartition(" ")[2], "")
@@ -272,9 +204,6 @@ def _read_audio(path: Path, request: Request) -> Readings:
 def read_readings(path: Path, request: Request | None = None) -> Readings:
     """Read a file of any supported format, or standard input for the path `-`."""
     request = request or Request()
-    if request.decimal not in (None, ".", ","):
-        raise ValueError(f"--decimal is {request.decimal!r}; give a point or a comma")
-    check_encoding(request.encoding)
     if is_audio(path):
         return _read_audio(path, request)
     try:

@@ -1,48 +1,30 @@
 """A table of any format, as cells: a sample to choose columns by, and whole columns on request."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from unnoise.io.layout import cell_kind
 from unnoise.io.numbers import decimal_marks, is_number, number_and_unit
+from unnoise.io.sample import Sample
 from unnoise.io.sql import literal
 
-SAMPLE = 400
 WHOLE, SHORT, LONG, EMPTY, BLANK = range(5)  # the shapes of a line; an empty one has separators, a blank one none
+_PADDING = " \t\xa0"
 
 
-@dataclass(eq=False)
-class Table:
+@dataclass(eq=False, kw_only=True)
+class Table(Sample):
     """`source` is SQL for rows with the columns c0, c1, ..., and `shape`, which tells what each line is."""
 
     connection: Any
     source: str
-    names: list[str]
-    sample: list[list[str]]  # the first cells of each column
-    aliases: list[list[str]] = field(default_factory=list)  # rows of other names for the columns
-    units: list[str] = field(default_factory=list)
-    named: bool = True
     first_line: int = 1
     line_word: str = "line"
-    separator: str = ","
     types: list[str] = field(default_factory=list)  # DuckDB's, where the format has types
     notes: list[str] = field(default_factory=list)
     lines: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))  # of the loaded rows
-
-    @cached_property
-    def kinds(self) -> list[str]:
-        """For each column, the commonest kind of cell in the sample, missing ones apart."""
-        counts = [
-            Counter(map(cell_kind, [cell for cell in cells if cell][:: len(cells) // 40 + 1])) for cells in self.sample
-        ]
-        for seen in counts:
-            del seen["missing"]
-        return [seen.most_common(1)[0][0] if seen else "missing" for seen in counts]
 
     def load(self, columns: Sequence[int], where: Sequence[tuple[int, str]] = (), gaps: bool = False) -> None:
         """Read these columns of the rows that meet every (column, text) condition. `gaps` keeps empty rows."""
@@ -81,13 +63,21 @@ class Table:
 
     def text(self, column: int) -> str:
         """SQL for the text of a column's cells."""
-        return f"trim(coalesce(c{column}::VARCHAR, ''), ' \t\xa0')"
+        cell = f"coalesce(c{column}::VARCHAR, '')"
+        padded = f"{cell} < '!' OR {cell} >= '\xa0' OR " + " OR ".join(f"suffix({cell}, '{pad}')" for pad in _PADDING)
+        return f"CASE WHEN {padded} THEN trim({cell}, '{_PADDING}') ELSE {cell} END"  # trimming is slow
 
     def coded(self, expression: str) -> tuple[np.ndarray, list[str]]:
         """The distinct texts of an expression in order of appearance, and for each row the index of its own."""
-        index: dict[str, int] = {}
-        cells = self.fetch(expression)[0].tolist()
-        return np.array([index.setdefault(cell, len(index)) for cell in cells], np.int64), list(index)
+        texts = f"(SELECT rowid AS place, {expression} AS text FROM cells)"
+        self.connection.execute(
+            "CREATE OR REPLACE TEMP TABLE codes AS "
+            f"SELECT text, row_number() OVER (ORDER BY min(place)) - 1 AS code FROM {texts} GROUP BY text"
+        )
+        found = self.connection.sql(f"SELECT place, code FROM {texts} JOIN codes USING (text)").fetchnumpy()
+        codes = np.empty(len(self.lines), np.int64)
+        codes[found["place"]] = found["code"]
+        return codes, [text for (text,) in self.connection.sql("SELECT text FROM codes ORDER BY code").fetchall()]
 
     def listed(self, lines: np.ndarray) -> str:
         """Name a few lines, to start a sentence with."""
@@ -101,30 +91,11 @@ class Table:
         return ValueError(f"{self.line_word} {self.lines[row]}, column {self.names[column]!r}: {problem}")
 
     def _decimal(self, column: int) -> str:
-        """The column's decimal mark, from its own cells or else from the other columns."""
-        marked = [cell for cell in self.sample[column] if "," in cell or "." in cell]
-        if not (own := decimal_marks(marked)):
+        marked = self.marked(column)
+        if not decimal_marks(marked):
             query = f"SELECT c{column} FROM cells WHERE contains(c{column}, ',') OR contains(c{column}, '.') LIMIT 4000"
             marked = [cell for (cell,) in self.connection.sql(query).fetchall() if is_number(cell)]
-            own = decimal_marks(marked)
-        if own or not marked:
-            return "," if own == {","} else "."
-        # Every mark has three digits after it. Beside whole numbers such as 963, it looks like one for thousands.
-        mark, grouped = (
-            "," if "," in marked[0] else ".",
-            any(cell.lstrip("-").isdigit() for cell in self.sample[column]),
-        )
-        others = decimal_marks(cell for cells in self.sample[:100] for cell in cells[:60])
-        if len(others) == 1 and (mark in others or grouped or mark == ","):
-            return others.pop()
-        if self.separator == "," and (mark == "." or grouped):
-            return "."
-        if mark == "." and "," not in others and not (grouped and len(marked) > 2):
-            return "."
-        raise ValueError(
-            f"column {self.names[column]!r}: the mark in {marked[0]!r} may set off decimals or thousands; "
-            "give --decimal . or --decimal ,"
-        )
+        return self.decimal_mark(column, marked) if marked else "."
 
     def numbers(self, column: int, decimal: str | None = None, missing: Sequence[str] = ()) -> tuple[np.ndarray, str]:
         """A column as floats, NaN where missing, and the unit that its cells carry."""

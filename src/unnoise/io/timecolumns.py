@@ -9,7 +9,7 @@ import numpy as np
 from unnoise.io.columns import bare, find_column, listing
 from unnoise.io.dates import spelt_out, time_kind
 from unnoise.io.numbers import parse_number
-from unnoise.io.table import Table
+from unnoise.io.sample import Sample
 
 Roles = dict[str, int]  # the column that plays each role: "number", "day", "clock", "stamp" or a part of a date
 
@@ -31,7 +31,7 @@ _TIME = re.compile(
 _COUNTER = re.compile(r"t|seconds?|secs?|ms|minutes?|hours?|days?|weeks?|months?|index|step|sample|frame|period")
 
 
-def sampled_numbers(table: Table, column: int) -> np.ndarray:
+def sampled_numbers(table: Sample, column: int) -> np.ndarray:
     """The sample's numbers, roughly: enough to see whether a column rises."""
     values = []
     for cell in table.sample[column][:100]:
@@ -49,7 +49,7 @@ def unix_tick(values: np.ndarray) -> str | None:
     return next(fitting, None) if len(values) else None
 
 
-def _role(table: Table, column: int) -> str:
+def _role(table: Sample, column: int) -> str:
     kind, cells = table.kinds[column], [cell for cell in table.sample[column][:100] if cell]
     if kind == "number" and spelt_out(cells[0]) != cells[0]:  # perhaps 202306090010
         kinds = {time_kind(cell) for cell in cells if cell.isdigit()}
@@ -59,11 +59,11 @@ def _role(table: Table, column: int) -> str:
     return "stamp" if kind in ("text", "missing") else kind
 
 
-def _named(table: Table, column: int, pattern: re.Pattern[str] | str) -> bool:
+def _named(table: Sample, column: int, pattern: re.Pattern[str] | str) -> bool:
     return any(re.fullmatch(pattern, bare(row[column])) for row in (table.names, *table.aliases))
 
 
-def _named_parts(table: Table, free: Sequence[int]) -> Roles:
+def _named_parts(table: Sample, free: Sequence[int]) -> Roles:
     roles: Roles = {}
     for part, pattern in _PARTS.items():
         needs = {
@@ -82,7 +82,7 @@ def _named_parts(table: Table, free: Sequence[int]) -> Roles:
     return roles if len(roles) > 1 else {}
 
 
-def _unnamed_parts(table: Table) -> Roles:
+def _unnamed_parts(table: Sample) -> Roles:
     """Year, perhaps day of year, month, day, hour and minute at the start of rows that have no header."""
     columns = [sampled_numbers(table, k) for k in range(min(len(table.names) - 1, 6))]
 
@@ -107,7 +107,7 @@ def _unnamed_parts(table: Table) -> Roles:
     return roles if len(roles) > 1 else {}
 
 
-def _completed(table: Table, column: int, free: Sequence[int]) -> Roles:
+def _completed(table: Sample, column: int, free: Sequence[int]) -> Roles:
     """The column's role, with the time of day that goes with a date or the date that goes with a time of day."""
     role = _role(table, column)
     other = {"day": "clock", "clock": "day"}.get(role)
@@ -122,7 +122,7 @@ def _completed(table: Table, column: int, free: Sequence[int]) -> Roles:
     )
 
 
-def _given(table: Table, wanted: Sequence[str], free: Sequence[int]) -> Roles:
+def _given(table: Sample, wanted: Sequence[str], free: Sequence[int]) -> Roles:
     columns = [find_column(table.names, name, "--time", table.aliases) for name in wanted]
     parts = _named_parts(table, columns if len(columns) > 1 else free)
     if len(columns) == 1:
@@ -137,17 +137,17 @@ def _given(table: Table, wanted: Sequence[str], free: Sequence[int]) -> Roles:
     return dict(zip([*order, "hour", "minute", "second"], columns, strict=False))
 
 
-def _rises(table: Table, column: int) -> bool:
+def _rises(table: Sample, column: int) -> bool:
     steps = np.diff(sampled_numbers(table, column))
     return bool(len(steps) > 0 and steps.any() and max(np.mean(steps >= 0), np.mean(steps <= 0)) > 0.9)
 
 
-def _counts(table: Table, column: int) -> bool:
+def _counts(table: Sample, column: int) -> bool:
     """Whether a column with a weak name for time is one: T, in second place and in no order, is a temperature."""
     return _rises(table, column) or (table.names[column] == "t" and column <= 1)
 
 
-def find_time(table: Table, wanted: Sequence[str], taken: Collection[int]) -> Roles:
+def find_time(table: Sample, wanted: Sequence[str], taken: Collection[int]) -> Roles:
     """The time columns that the user names, or else the only plausible ones among those not `taken`."""
     free = [k for k in range(len(table.names)) if k not in taken]
     if [name.lower() for name in wanted] == ["none"]:

@@ -2,19 +2,21 @@
 
 import datetime
 import re
-import zoneinfo
 from dataclasses import dataclass
+from typing import Any
+from zoneinfo import ZoneInfo
 
 import numpy as np
 
 from unnoise.io.columns import bare
-from unnoise.io.dates import MONTH_NUMBERS, STAMP, STAMP_PARTS, is_dotted, read_day, spelt_out, zone_offset
+from unnoise.io.dates import MONTH_NUMBERS, STAMP, STAMP_PARTS, day_order, is_dotted, read_day, spelt_out, zone_offset
 from unnoise.io.numbers import is_missing
 from unnoise.io.sql import literal
 from unnoise.io.table import Table
 from unnoise.io.timecolumns import Roles, unix_tick
 
 _ISO = r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?)?"  # DuckDB's cast would ignore an offset or a PM after this
+SPREADSHEET_1970 = 25569  # spreadsheets count days from 1899-12-30
 _HOUR = np.timedelta64(1, "h")
 _LIMITS = {"quarter": (1, 4), "month": (1, 12), "day of year": (1, 366), "day of month": (1, 31)}
 _LIMITS |= {"year": (0, 9999), "hour": (0, 24), "minute": (0, 59), "second": (0, 61)}
@@ -60,12 +62,8 @@ def _days(table: Table, column: int, expression: str, day_first: bool | None) ->
     blank = np.array([is_missing(text) for text in texts])
     failures = {first: np.isnat(days) & ~blank for first, days in read.items()}
     differing = np.flatnonzero((read[True] != read[False]) & ~blank)
-    hint = re.search(r"(?i)\b(dd?\W+mm?|mm?\W+dd?)\W+yy", f"{table.names[column]} {table.units[column]}")
-    if day_first is None and failures[True].sum() != failures[False].sum():
-        day_first = bool(failures[True].sum() < failures[False].sum())
-    elif day_first is None and hint:
-        day_first = hint[1][0] in "Dd"
-    elif day_first is None and len(differing) and not failures[True].any():
+    day_first = day_order(texts, f"{table.names[column]} {table.units[column]}") if day_first is None else day_first
+    if day_first is None and len(differing) and not failures[True].any():
         if not is_dotted(texts[differing[0]]):
             problem = f"{{cell}} may be {read[True][differing[0]]} or {read[False][differing[0]]}"
             raise table.fault(
@@ -178,18 +176,14 @@ def _assembled(table: Table, roles: Roles, day_first: bool | None, decimal: str 
     return np.asarray(days + _micros(np.asarray(seconds + 0 * count)))
 
 
-def _local_offsets(table: Table, column: int, local: np.ndarray, name: str) -> np.ndarray:
+def _local_offsets(table: Table, column: int, local: np.ndarray, zone: ZoneInfo) -> np.ndarray:
     """The zone's offset at each local time. In the hour that comes twice, the order of the rows decides."""
-    try:
-        zone = zoneinfo.ZoneInfo(name)
-    except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
-        raise ValueError(f"--timezone {name!r} is not a known zone; give one like Europe/Berlin or UTC") from None
     quarters, codes = np.unique(local.astype("M8[15m]"), return_inverse=True)
     moments = [moment or datetime.datetime(2000, 1, 1) for moment in quarters.astype("M8[s]").tolist()]
     offsets = [[zone.utcoffset(moment.replace(fold=fold)) for moment in moments] for fold in (0, 1)]
     first, second = np.array(offsets, "m8[s]").astype(np.float64)[:, codes]
     if (skipped := first < second).any():
-        raise table.fault(int(skipped.argmax()), column, f"clocks in {name} skipped this time; is --timezone right?")
+        raise table.fault(int(skipped.argmax()), column, f"clocks in {zone} skipped this time; is --timezone right?")
     twice = np.flatnonzero(first > second)
     twice = twice[::-1] if local[0] > local[-1] else twice
     for day in np.unique(local[twice].astype("M8[D]")):
@@ -227,30 +221,41 @@ def _past_midnights(seconds: np.ndarray) -> np.ndarray:
     return seconds
 
 
-def _unpacked(digits: np.ndarray) -> np.ndarray | None:
-    """Seconds, if the numbers are times of day written hhmmss: they go from 59 to the next hundred in a usual step."""
-    if not 10_000 < np.fmax.reduce(digits) < 240_000 or np.any(digits[:200] % 100 >= 60):
-        return None
-    minutes, seconds = np.divmod(digits, 100)
-    if np.any((seconds >= 60) | (minutes % 100 >= 60) | (digits < 0)):
-        return None
-    seconds = _past_midnights(seconds + 60 * (minutes % 100) + 3600 * (minutes // 100))
-    steps, turning = np.abs(np.diff(seconds)), np.diff(minutes) != 0
+def unpacked(digits: Any) -> Any:
+    """The seconds since midnight of times of day written hhmmss."""
+    return digits % 100 + 60 * (digits // 100 % 100) + 3600 * (digits // 10_000)
+
+
+def _are_packed(digits: np.ndarray) -> bool:
+    """Whether the numbers are times of day written hhmmss: they go from 59 to the next hundred in a usual step."""
+    if not 10_000 < np.fmax.reduce(digits, initial=0) < 240_000 or np.any(digits[:200] % 100 >= 60):
+        return False
+    if np.any((digits % 100 >= 60) | (digits % 10_000 >= 6000) | (digits < 0)):
+        return False
+    steps, turning = np.abs(np.diff(_past_midnights(unpacked(digits)))), np.diff(digits // 100) != 0
     within = steps[~turning & (steps > 0)]
-    usual = turning.any() and len(within) > 5 and np.median(steps[turning]) <= min(3 * np.median(within), 30)
-    return seconds if usual else None
+    return bool(turning.any() and len(within) > 5 and np.median(steps[turning]) <= min(3 * np.median(within), 30))
+
+
+def packing(values: np.ndarray) -> int:
+    """The multiple of hhmmss that these numbers are, or 0."""
+    return next((scale for scale in (1, 100, 1000) if _are_packed(values / scale)), 0)
+
+
+def are_spreadsheet_dates(name: str, seen: np.ndarray) -> bool:
+    """Only a column's name can tell: the same numbers are as often seconds, row numbers or modified Julian dates."""
+    return bool(re.fullmatch("date|datum|date ?time", bare(name)) and np.all((seen > 20000) & (seen < 50000)))
 
 
 def _numbers(table: Table, column: int, decimal: str | None) -> tuple[np.ndarray, TimeStyle]:
     values = table.numbers(column, decimal)[0]
     seen = values[values == values]
-    if re.fullmatch("date|datum|date ?time", bare(table.names[column])) and np.all((seen > 20000) & (seen < 50000)):
+    if are_spreadsheet_dates(table.names[column], seen):
         table.notes.append(f"{table.names[column]} was read as spreadsheet dates, which count days from 1899-12-30.")
-        return np.datetime64("1899-12-30", "us") + _micros(np.round(86400 * values, 2)), TimeStyle()
-    for scale in (1, 100, 1000):
-        if (seconds := _unpacked(values / scale)) is not None:
-            table.notes.append(f"{table.names[column]} was read as times of day, written hhmmss.")
-            return seconds, TimeStyle(clock=True, packed=scale)
+        return np.datetime64(0, "us") + _micros(np.round(86400 * (values - SPREADSHEET_1970), 2)), TimeStyle()
+    if scale := packing(values):
+        table.notes.append(f"{table.names[column]} was read as times of day, written hhmmss.")
+        return _past_midnights(unpacked(values / scale)), TimeStyle(clock=True, packed=scale)
     tick = unix_tick(seen)
     if np.all(values == np.floor(values)) and np.abs(values).max() < 9e18:
         if np.abs(values).max() > 2**53:
@@ -266,7 +271,7 @@ def _numbers(table: Table, column: int, decimal: str | None) -> tuple[np.ndarray
 
 
 def read_times(
-    table: Table, roles: Roles, day_first: bool | None = None, timezone: str | None = None, decimal: str | None = None
+    table: Table, roles: Roles, day_first: bool | None = None, zone: ZoneInfo | None = None, decimal: str | None = None
 ) -> tuple[np.ndarray, TimeStyle]:
     """The time of each loaded row, NaN or NaT where it has none."""
     column = next(iter(roles.values()))
@@ -284,8 +289,8 @@ def read_times(
     else:
         local = _assembled(table, roles, day_first, decimal)
     unzoned = np.isnan(offsets) & ~np.isnat(local)
-    if timezone is not None and unzoned.any():
-        offsets = np.where(unzoned, _local_offsets(table, column, local, timezone), offsets)
+    if zone is not None and unzoned.any():
+        offsets = np.where(unzoned, _local_offsets(table, column, local, zone), offsets)
     elif np.isnan(offsets).all():
         _refuse_repeated_hour(table, column, local)
         return local, TimeStyle()

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from unnoise.io.choice import conditions
 from unnoise.io.columns import find_column, name_matches
 from unnoise.io.dates import MONTH_NUMBERS
 from unnoise.io.delimited import as_text, text_table
@@ -13,14 +14,6 @@ from unnoise.io.table import Table
 def _rows(table: Table, where: Sequence[str]) -> list[tuple[str, ...]]:
     table.load(range(len(table.names)), conditions(table, where))
     return list(zip(*(cells.tolist() for cells in table.fetch(*map(table.text, range(len(table.names))))), strict=True))
-
-
-def conditions(table: Table, where: Sequence[str]) -> list[tuple[int, str]]:
-    """Each COLUMN=TEXT as the column's index and the text."""
-    if wrong := [condition for condition in where if "=" not in condition]:
-        raise ValueError(f"--where {wrong[0]!r} is no condition; write it like --where band=g")
-    pairs = [condition.partition("=") for condition in where]
-    return [(find_column(table.names, name, "--where", table.aliases), text.strip()) for name, _, text in pairs]
 
 
 def turned(table: Table, folder: Path, values: Sequence[str], by: str | None, where: Sequence[str]) -> Table | None:

@@ -24,13 +24,19 @@ TABLE_FORMATS = {
     ".json": "FORMAT json, ARRAY true",
     ".xlsx": "",
 }
-XLSX_ROWS = 1_048_575
+MAX_XLSX_ROWS = 1_048_575
 _FORMULA = re.compile(r"\s*[=@]|[\t\r]|\s*[-+](?![\d.,]*$)")
 
 
 def csv_text(text: str) -> str:
     """Put an apostrophe before text that a spreadsheet would run as a formula."""
     return f"'{text}" if _FORMULA.match(text) else text
+
+
+def csv_field(text: str) -> str:
+    """Text as it stands in a line of CSV."""
+    text = csv_text(text)
+    return '"' + text.replace('"', '""') + '"' if "," in text or '"' in text or not text.isprintable() else text
 
 
 def table_format(path: Path | None) -> str:
@@ -75,8 +81,8 @@ def _write_xlsx(columns: dict[str, np.ndarray], path: Path) -> None:
     import xlsxwriter
     from xlsxwriter.exceptions import FileCreateError
 
-    if (rows := len(next(iter(columns.values())))) > XLSX_ROWS:
-        raise ValueError(f"the table has {rows} rows and a spreadsheet holds {XLSX_ROWS}; write .csv or .parquet")
+    if (rows := len(next(iter(columns.values())))) > MAX_XLSX_ROWS:
+        raise ValueError(f"the table has {rows} rows and a spreadsheet holds {MAX_XLSX_ROWS}; write .csv or .parquet")
     options = {
         "constant_memory": True,
         "tmpdir": str(path.parent),

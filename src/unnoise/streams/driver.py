@@ -1,11 +1,13 @@
 """What `OnlineFilter` asks of each family of models."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import fields
+from functools import cached_property, partial
 from importlib import import_module
 from typing import Any, NamedTuple
 
+import numba
 import numpy as np
 
 from unnoise.results import Estimate
@@ -36,10 +38,18 @@ class Setup(NamedTuple):
 
 
 class Entry(NamedTuple):
-    """A row, or None at the start, and the state after it."""
+    """A row, or None at the start, and a snapshot of the state after it."""
 
     row: Row | None
-    state: State
+    snapshot: bytes
+
+
+def bound(kernel: Any, *arguments: Any, numbers: int = 0) -> partial[Any]:
+    """A kernel with all its arguments but for some last `numbers`.
+
+    It skips the dispatcher, whose look at each argument costs more than a row does.
+    """
+    return partial(kernel.compile(tuple(map(numba.typeof, (*arguments, *[0.0] * numbers)))), *arguments)
 
 
 class Driver(ABC):
@@ -54,12 +64,28 @@ class Driver(ABC):
     def advance(self, before: Row | None, row: Row) -> Update:
         """Take in a row. After an error the caller restores `state`."""
 
+    def folded_in(self, updates: list[Update], late: Row, replaced: State) -> Update:
+        """The answer to a late reading, given the updates from its row on and the state before it came."""
+        return updates[-1]
+
     @abstractmethod
     def smooth(self, before: Entry, rows: list[Row], states: list[State]) -> Estimate:
         """Smooth the newest rows, given the state after each."""
 
-    def restore(self, state: State) -> None:
-        for own, kept in zip(self.state, state, strict=True):
+    @cached_property
+    def snapshot(self) -> Callable[[], bytes]:
+        """Call it for the bytes of `state` as it stands."""
+        return partial(b"".join, [array.data for array in self.state])
+
+    def state_in(self, snapshot: bytes) -> State:
+        arrays, start, copy = [], 0, bytearray(snapshot)
+        for own in self.state:
+            arrays.append(np.frombuffer(copy, own.dtype, own.size, start).reshape(own.shape))
+            start += own.nbytes
+        return arrays
+
+    def restore(self, snapshot: bytes) -> None:
+        for own, kept in zip(self.state, self.state_in(snapshot), strict=True):
             own[...] = kept
 
     def check(self, state: State) -> None:

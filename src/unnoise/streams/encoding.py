@@ -13,6 +13,7 @@ from unnoise.models.components import Autoregression, Component, Regression, Sea
 from unnoise.models.parameters import Free, checked_count, checked_sd
 from unnoise.models.structural import Structural
 from unnoise.models.system import require_size
+from unnoise.series import LARGEST
 
 # Classes that are saved field by field, and their modules.
 _CLASSES = {
@@ -60,7 +61,8 @@ def encode(value: Any) -> Any:
         return {"dict": {key: encode(item) for key, item in value.items()}}
     if isinstance(value, Structural):
         parts = [_encode_component(part) for part in value.components]
-        return {"type": "Components", "components": parts, "noise_sd": encode(value.noise), "dims": value.dims}
+        whole = {"type": "Components", "components": parts, "noise_sd": encode(value.noise), "dims": value.dims}
+        return whole | ({"least_noise_sd": encode(value.least_noise_sd)} if value.least_noise_sd else {})
     name = type(value).__name__
     if name in _CLASSES and type(value) is _class_named(name):
         return {"type": name} | {f.name: encode(getattr(value, f.name)) for f in dataclasses.fields(value) if f.init}
@@ -145,11 +147,14 @@ def _component(kind: str, fields: dict[str, Any]) -> Any:
     return dataclasses.replace(part, settings=settings, names=names)  # type: ignore[call-arg]
 
 
-def _sum_of(components: list[Any], noise_sd: list[Any], dims: Any) -> Structural:
+def _sum_of(components: list[Any], noise_sd: list[Any], dims: Any, least_noise_sd: Any = 0.0) -> Structural:
     dims = checked_count(dims, "dims")
     require_size(dims * len(components), dims)
     if not all(isinstance(part, Component) for part in components):
         raise ValueError("components must list components")
     if len(noise_sd) not in (1, dims):
         raise ValueError(f"noise_sd has {len(noise_sd)} entries, and the model {dims} dimensions")
-    return Structural(tuple(components), tuple(checked_sd(sd, "noise_sd") for sd in noise_sd), dims)
+    if not 0 <= least_noise_sd <= LARGEST:
+        raise ValueError(f"least_noise_sd is {least_noise_sd}")
+    noise = tuple(checked_sd(sd, "noise_sd") for sd in noise_sd)
+    return Structural(tuple(components), noise, dims, least_noise_sd=float(least_noise_sd))

@@ -43,19 +43,22 @@ class Place:
         """Another input follows."""
         self.lines, self.digest, self.opening, self._seen, self._held = 0, 0, [], None, []
 
-    def fresh(self, lines: list[bytes]) -> list[tuple[int, bytes]]:
-        """Count these lines, and return, with their numbers, those that no earlier run has taken."""
-        found = []
-        for line in lines:
-            self.lines, self.digest = self.lines + 1, zlib.crc32(line, zlib.crc32(b"\n", self.digest))
+    def fresh(self, lines: list[bytes]) -> list[bytes]:
+        """Count these lines, and return those that no earlier run has taken. The last is number `self.lines`."""
+        found: list[bytes] = []
+        while lines:
+            seen = self._seen
+            count = 1 if self.lines < OPENING else seen.lines - self.lines if seen else len(lines)
+            part, lines = lines[:count], lines[count:]
+            self.lines, self.digest = self.lines + len(part), zlib.crc32(b"\n".join([b"", *part]), self.digest)
             if self.lines <= OPENING:
                 self.opening.append(self.digest)
-            if (seen := self._seen) is None:
-                found.append((self.lines, line))
+            if seen is None:
+                found += part
                 continue
-            self._held += [line] * (self.lines <= OPENING)
+            self._held += part * (self.lines <= OPENING)
             if self.lines <= OPENING and self.digest != seen.opening[self.lines - 1]:
-                found, self._seen = list(enumerate(self._held, 1)), None
+                found, self._seen = self._held, None
             elif self.lines == seen.lines:
                 if self.digest != seen.digest:
                     raise ValueError(

@@ -1,9 +1,9 @@
 """Streams under linear models, which are exact."""
 
-from collections.abc import Callable
-from typing import Any
+from abc import abstractmethod
+from functools import partial
+from struct import Struct
 
-import numba
 import numpy as np
 
 from unnoise._kernels import online
@@ -12,7 +12,7 @@ from unnoise.models import start
 from unnoise.models.base import LinearModel
 from unnoise.models.system import Readings, System, read_only
 from unnoise.results import Estimate
-from unnoise.streams.driver import Driver, Entry, Setup, State
+from unnoise.streams.driver import Driver, Entry, Setup, State, bound
 from unnoise.streams.pieces import Pieces
 from unnoise.streams.rows import Row
 from unnoise.streams.update import Form, Update
@@ -25,13 +25,10 @@ FAILURES = {
 UNUSED, NO_TIMES = read_only(None), read_only(None, 1)
 
 
-def _compiled(kernel: Any, *example: Any) -> Callable[..., Any]:
-    """A kernel's entry point for arguments like these. It skips the dispatcher, and so checks no types."""
-    return kernel.compile(tuple(map(numba.typeof, example)))
-
-
 class RowSystems(Driver):
     """Finds the arrays of the model for each row."""
+
+    cov: np.ndarray  # its first matrix is the covariance after the newest row
 
     def __init__(self, setup: Setup, first: Row) -> None:
         if not isinstance(setup.model, LinearModel):
@@ -40,11 +37,13 @@ class RowSystems(Driver):
         self.timed, self.grids = pieces.timed, pieces.grids
         self.assumes_step = first.step is None and Pieces(setup.model, False).awaits_step
         first = first._replace(gap=self.grids[0] if self.grids else first.gap)
-        self._gap, self._varies = first.gap, pieces.by_row or first.inputs is not None
+        self.system_gap, self.constant = first.gap, not pieces.by_row and first.inputs is None
         self.system = self.first_system = self._system_between([first])
+        self._unknown_above = start.unknown_above(self.system)[0] if self.system.wide.size else None
         model, series = pieces.cut([first._replace(flat=False)])
         self.state_names = model.state_names(series)
         self.continuous = int(self.system.blocks[:, 2].sum()) == self.system.n_states
+        self.any_gap = self.continuous and not self.grids
 
     def _system_between(self, rows: list[Row]) -> System:
         model, series = self.pieces.cut(rows)
@@ -54,11 +53,27 @@ class RowSystems(Driver):
 
     def move_to(self, before: Row | None, row: Row) -> bool:
         """Make `system` the step to `row` and the sensors there. Says whether it changed."""
-        if not self._varies and (before is None or self.continuous or row.gap == self._gap):
+        if self.constant and (before is None or self.continuous or row.gap == self.system_gap):
             return False
-        rows = [row._replace(gap=self._gap)] if before is None else [before, row]
-        self.system, self._gap = self._system_between(rows), rows[-1].gap
+        rows = [row._replace(gap=self.system_gap)] if before is None else [before, row]
+        self.system, self.system_gap = self._system_between(rows), rows[-1].gap
         return True
+
+    def is_steady(self, newest: Row) -> bool:
+        """Whether `system` serves the next rows as it is, if they come `system_gap` apart or `any_gap` holds."""
+        plain = newest.stamp is None or not newest.monthly
+        return self.constant and bool(newest.step) and plain and not self.still_wide()
+
+    def still_wide(self) -> bool:
+        """Whether some state has yet to leave the wide variance that stands for its diffuse start."""
+        return self._unknown_above is not None and bool((self.cov[0].diagonal() > self._unknown_above).any())
+
+    @abstractmethod
+    def advance_many(self, number: int, y: np.ndarray, gaps: np.ndarray, error_var: np.ndarray) -> np.ndarray:
+        """Take in rows of one sensor, from row `number` on, under the present `system`, exactly as `advance` would.
+
+        Returns a row of signal, sd, outlier and change for each. After an error the caller restores `state`.
+        """
 
 
 class LinearDriver(RowSystems):
@@ -67,13 +82,11 @@ class LinearDriver(RowSystems):
         n, m = self.system.n_states, self.system.n_sensors
         space, self.at = engine.space_for(self.system), online.places(n, m)
         at, self.memory = self.at, np.zeros(self.at.arena + len(space.arena))
-        self.sizes, self.state = (space.n, space.m), [self.memory[: at.y]]
-        self.reading, self.report = self.memory[at.y : at.error_var], self.memory[: at.d].data
-        self._bars = self.memory[at.error_var : at.arena]
-        self.constant, self.gap = not self._varies, np.nan
-        self.take = _compiled(online.advance, self.memory, *self.sizes, 0.0)
-        self._retime = _compiled(online.retime, self.memory, n, m, self.system.blocks, self.system.rates, 0.0)
-        self._timing = (self.memory, n, m, self.system.blocks, self.system.rates)
+        self.state, self._bars, self.gap = [self.memory[: at.y]], self.memory[at.error_var : at.arena], np.nan
+        self.put = partial(Struct(f"{m}d").pack_into, self.memory.data, 8 * at.y)  # the next row, if it has m > 1
+        self.take = bound(online.advance, self.memory, space.n, space.m, numbers=1)
+        self.report, self.cov = self.memory[: at.d].data.tobytes, self.memory[at.cov : at.signal].reshape(1, n, n)
+        self._timer = bound(online.retime, self.memory, n, m, self.system.blocks, self.system.rates, numbers=1).func
         fields = {"loglik": (online.LOGLIK, 1, ()), "mean": (at.mean, n, (n,)), "cov": (at.cov, n * n, (n, n))}
         self.forms = [
             Form(fields | {name: (getattr(at, name), m, shape) for name in ("signal", "signal_sd")}, self.state_names)
@@ -84,7 +97,7 @@ class LinearDriver(RowSystems):
             self.system.initial_mean,
             self.system.initial_cov,
         )
-        self._retime(self.memory, n, m, self.system.blocks[:0], self.system.rates, 0.0)
+        self._timer(self.memory, n, m, self.system.blocks[:0], self.system.rates, 0.0)
         self.memory[at.d : at.U] = self.memory[at.noise_d : at.H]
         self.memory[at.U : at.Ft] = self.memory[at.noise_U : at.noise_d]
         self.memory[online.LOGLIK] = engine.loglik_of(
@@ -92,12 +105,10 @@ class LinearDriver(RowSystems):
         )
         self._load()
 
-    def still_wide(self) -> bool:
-        """Whether some state has yet to leave the wide variance that stands for its diffuse start."""
-        if not self.first_system.wide.size:
-            return False
-        variances = self.memory[self.at.cov : self.at.signal : self.system.n_states + 1]
-        return bool(np.any(variances > start.unknown_above(self.first_system)[0]))
+    @property
+    def rows(self) -> int:
+        """How many it has taken."""
+        return int(self.memory[online.ROWS])
 
     def _load(self) -> None:
         at, system = self.at, self.system
@@ -106,14 +117,14 @@ class LinearDriver(RowSystems):
         ):
             self.memory[place : place + stack.size] = stack.ravel()
         self.memory[online.CORRELATED], self.gap = system.observation_cov.size > 0, np.nan
-        self._timing = (*self._timing[:3], system.blocks, system.rates)
+        self._retime = partial(self._timer, self.memory, system.n_states, system.n_sensors, system.blocks, system.rates)
 
     def retime(self, gap: float) -> None:
-        self._retime(*self._timing, gap)
+        self._retime(gap)
         self.gap = gap
 
-    def restore(self, state: State) -> None:
-        super().restore(state)
+    def restore(self, snapshot: bytes) -> None:
+        super().restore(snapshot)
         self._load()
 
     def advance(self, before: Row | None, row: Row) -> Update:
@@ -121,23 +132,34 @@ class LinearDriver(RowSystems):
             self._load()
         if row.gap != self.gap:
             self.retime(row.gap)
-        self.reading[:] = row.y
+        self.put(*(y := row.y.tolist()))
         if row.error_var is not None:
             self._bars[:] = row.error_var
         try:
-            failure = self.take(self.memory, *self.sizes, row.y[0])
+            failure = self.take(y[0])
         finally:
             if row.error_var is not None:
                 self._bars[:] = 0.0
         if failure:
             raise ValueError(FAILURES[failure])
         if self.still_wide():
-            at, n = self.at, self.system.n_states
-            cov = self.memory[at.cov : at.signal].reshape(1, n, n)
-            start.mark_unknown(self.first_system, cov, self.memory[None, at.signal_sd : at.d])
+            start.mark_unknown(self.first_system, self.cov, self.memory[None, self.at.signal_sd : self.at.d])
         update = Update()
-        update._data, update._form, update._time = self.report.tobytes(), self.forms[row.flat], row.stamp
+        update._data, update._form, update._time = self.report(), self.forms[row.flat], row.stamp
         return update
+
+    def advance_many(self, number: int, y: np.ndarray, gaps: np.ndarray, error_var: np.ndarray) -> np.ndarray:
+        at, memory, found = self.at, self.memory.data, []
+        for value, gap, variance in zip(y.tolist(), gaps.tolist(), error_var.tolist(), strict=True):
+            if gap != self.gap:
+                self.retime(gap)
+            memory[at.error_var] = variance
+            failure = self.take(value)
+            memory[at.error_var] = 0.0
+            if failure:
+                raise ValueError(FAILURES[failure])
+            found += (memory[at.signal], memory[at.signal_sd], 0.0, 0.0)
+        return np.reshape(found, (-1, 4))
 
     def smooth(self, before: Entry, rows: list[Row], states: list[State]) -> Estimate:
         """The batch smoother, from a made-up row before the first: its state is z, which U' turns into the belief."""

@@ -1,6 +1,7 @@
 """Streams under nonlinear models, and those that learn their parameters as they go."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -33,7 +34,7 @@ class NonlinearDriver(Driver):
         self._carried, stage = running.State(*self.state[:2]), self._runner.stage
         self._out = engine.new_estimates(0, stage.n, len(first.y))
         self._as_found = not len(stage.signal.angles) and stage.own.stop - stage.own.start == stage.n
-        self._fields = self._out._asdict() | {"loglik": self.state[2]}
+        self._fields = {name: values.data for name, values in (self._out._asdict() | {"loglik": self.state[2]}).items()}
 
     def _begin(self, model: Nonlinear, first: Row) -> None:
         model.require_sensors(_series([first]))
@@ -51,7 +52,7 @@ class NonlinearDriver(Driver):
         series = _series(rows)
         return as_rows(series.y, list(map(self._gap, rows)), series.error_var, series.inputs)
 
-    def _filter(self) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    def _filter(self) -> tuple[np.ndarray, dict[str, Any]]:
         """Take in `_row`. Returns its scores, and the fields of its update."""
         scores = self._runner.forward(self._carried, self._row, running.NO_STACK, self._out)
         if self._as_found:
@@ -59,7 +60,7 @@ class NonlinearDriver(Driver):
         return scores, self._fields_of(running.as_track(self._runner.stage, self._out, 1, scores))
 
     def _fields_of(self, track: Track) -> dict[str, np.ndarray]:
-        return dict(zip(track._fields[:4], track, strict=False)) | {"loglik": self.state[2]}
+        return dict(zip(track._fields[:4], map(np.ascontiguousarray, track), strict=False)) | {"loglik": self.state[2]}
 
     def advance(self, before: Row | None, row: Row) -> Update:
         self._y[0], self._row.gaps[0] = row.y, self._gap(row)
@@ -117,9 +118,9 @@ class DualDriver(NonlinearDriver):
         self.state = [*learner.start(pretrained(given, learner, sample)), np.zeros(1)]
         self._carried, self._reporter = running.State(*self.state[:2]), Reporter(self.model.state_names, learner.names)
 
-    def _filter(self) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    def _filter(self) -> tuple[np.ndarray, dict[str, Any]]:
         track, values, _ = self._learner.filter(self._carried, self._row)
-        return track.scores, self._fields_of(track) | {"params": values}
+        return track.scores, self._fields_of(track) | {"params": np.ascontiguousarray(values)}
 
     def _smoother(self, state: State) -> tuple[Runner, running.State]:
         """The values learnt so far are taken as known. A joint filter's are the first entries of its belief."""

@@ -1,23 +1,23 @@
 """A filter that takes readings one at a time."""
 
 import math
+import struct
 from collections import deque
 from collections.abc import Mapping
 from dataclasses import fields
-from itertools import islice
-from typing import Any
+from itertools import islice, pairwise
+from typing import Any, cast
 
 import numpy as np
 
-from unnoise._kernels.online import ROWS
 from unnoise.inference.verbs import as_model, require_known, require_method
 from unnoise.models.parameters import checked_count
 from unnoise.results import Estimate
-from unnoise.series import as_table
+from unnoise.series import LARGEST, as_table
 from unnoise.streams import files
 from unnoise.streams.driver import Driver, Entry, Setup, State, driver_for, rows_of
 from unnoise.streams.encoding import decode, encode
-from unnoise.streams.linear import LinearDriver
+from unnoise.streams.linear import LinearDriver, RowSystems
 from unnoise.streams.rows import (
     MAX_SKIPPED,
     SECOND,
@@ -25,6 +25,7 @@ from unnoise.streams.rows import (
     checked_row,
     checked_stamp,
     checked_step,
+    gaps_after,
     pack_row,
     placed,
     require_alike,
@@ -36,6 +37,8 @@ from unnoise.streams.update import Update
 MAX_LAG = 100_000
 _NUMBERS = frozenset({float, int, np.float64, np.int64})
 _ARRAY, _FLOAT = np.ndarray, np.dtype(np.float64)
+_NOT_NUMBERS = (TypeError, ValueError, OverflowError, struct.error)
+_NO_RUN = np.empty((0, 4))
 
 
 class OnlineFilter:
@@ -93,51 +96,58 @@ class OnlineFilter:
         """
         if self._quick is None or error_sd is not None or inputs is not None:
             return self._update_with_care(y, time, error_sd, inputs)
-        take, memory, n, m, size, reading, report, forms, driver = self._quick
-        if time is not None or self._stamp is not None:
-            if type(time) in _NUMBERS and type(self._stamp) in _NUMBERS:
-                gap = time - self._stamp
-            elif time is not None and type(self._stamp) is np.datetime64:
-                time = checked_stamp(time)
-                gap = float((time - self._stamp) / SECOND) if type(time) is np.datetime64 else math.nan
-            else:
-                gap = math.nan
-            if gap != driver.gap:
-                if not (driver.continuous and not driver.grids and 0 <= gap < math.inf):
-                    return self._update_with_care(y, time, None, None)
-                driver.retime(float(gap))
+        if (time is not None or self._stamp is not None) and (time := self._moved_to(given := time)) is None:
+            return self._update_with_care(y, given, None, None)
+        take, put, report, single, form, flat_form = self._quick
         kind = type(y)
+        if kind is _ARRAY and y.dtype is _FLOAT and y.ndim == 1:
+            kind, y = list, y.tolist()
         try:
-            if flat := kind in _NUMBERS:
-                failed = size != 1 or take(memory, n, m, y)
-            elif not (kind is list or kind is tuple or (kind is _ARRAY and y.dtype is _FLOAT and y.ndim == 1)):
-                failed = True
-            elif size == 1:
-                failed = len(y) != 1 or take(memory, n, m, y[0])
-            elif not (failed := len(y) != size):
-                reading[:] = y
-                failed = take(memory, n, m, 0.0)
-        except (TypeError, ValueError, OverflowError):
+            if kind is not list and kind is not tuple:
+                failed, form = not single or kind not in _NUMBERS or take(y), flat_form
+            elif single:
+                (value,) = y
+                failed = take(value)
+            else:
+                put(*y)
+                failed = take(0.0)
+        except _NOT_NUMBERS:
             failed = True
         if failed:
             return self._update_with_care(y, time, None, None)
         update = Update()
-        update._data, update._form = report(), forms[flat]
+        update._data = report()
+        update._form = form
         update._time = self._stamp = time
         return update
+
+    def _moved_to(self, time: Any) -> Any:
+        """Make the quick way's next step lead to this time, and return it checked; None if that takes more care."""
+        driver: Any = self._driver
+        if type(time) in _NUMBERS and type(self._stamp) in _NUMBERS:
+            gap = time - self._stamp
+        elif time is not None and type(self._stamp) is np.datetime64:
+            time = checked_stamp(time)
+            gap = float((time - self._stamp) / SECOND) if type(time) is np.datetime64 else math.nan
+        else:
+            return None
+        if gap != driver.gap:
+            if not (driver.any_gap and 0 <= gap < math.inf):
+                return None
+            driver.retime(float(gap))
+        return time
 
     def _catch_up(self) -> None:
         """Bring the window up to the rows that went the quick way."""
         if self._quick is not None:
-            driver, (row, state) = self._quick[-1], self._window[-1]
-            if row is not None and (more := int(driver.memory[ROWS] - state[0][ROWS])):
+            driver, row = cast(LinearDriver, self._driver), cast(Row, self._window[-1].row)
+            if more := driver.rows - row.number - 1:
                 stamp = self._stamp.item() if isinstance(self._stamp, np.number) else self._stamp
-                self._count += more
-                self._window.append(self._entry(row._replace(number=row.number + more, stamp=stamp, y=row.y * np.nan)))
-
-    def _entry(self, row: Row | None) -> Entry:
-        assert self._driver is not None
-        return Entry(row, [array.copy() for array in self._driver.state])
+                row, self._count = (
+                    row._replace(number=row.number + more, stamp=stamp, y=row.y * np.nan),
+                    self._count + more,
+                )
+                self._window.append(Entry(row, driver.snapshot()))
 
     def _update_with_care(self, y: Any, time: Any, error_sd: Any, inputs: Any) -> Update:
         if self._quick is not None:
@@ -146,31 +156,76 @@ class OnlineFilter:
         if (newest := window[-1].row if window else None) is None:
             self._driver = driver_for(self._setup, placed(row, None, self._setup.step))
             window.clear()
-            window.append(self._entry(None))
+            window.append(Entry(None, self._driver.snapshot()))
         else:
             row = row._replace(y=newest.y * np.nan, flat=newest.flat) if y is None else row
             require_alike(row, newest)
-        assert self._driver is not None
-        in_order = newest is None or row.stamp is None or newest.stamp <= row.stamp
-        later = [] if in_order else self._rows_after(row)
-        entries = [window[-1 - len(later)]]
+        driver = self._driver
+        assert driver is not None
+        later = None if newest is None or row.stamp is None or newest.stamp <= row.stamp else self._rows_after(row)
         try:
             if later:
-                self._driver.restore(entries[0].state)
-            for one in (row, *later):
-                one, update = self._advance(entries[-1].row, one)
-                entries.append(self._entry(one))
+                update = self._fold_in(driver, row, later)
+            else:
+                row, update = self._advance(newest, row)
+                window.append(Entry(row, driver.snapshot()))
+                self._stamp = row.stamp
         except BaseException:
-            self._driver.restore(window[-1].state)
+            driver.restore(window[-1].snapshot)
             self._quick = None
             raise
+        self._count += 1
+        if not self._setup.lag and type(driver) is LinearDriver:
+            self._resume()
+        return update
+
+    def _fold_in(self, driver: Driver, late: Row, later: list[Row]) -> Update:
+        """Go back to the state before a late reading, and take the later rows again."""
+        window, updates = self._window, []
+        entries = [window[-1 - len(later)]]
+        driver.restore(entries[0].snapshot)
+        for row in (late, *later):
+            row, update = self._advance(entries[-1].row, row)
+            entries.append(Entry(row, driver.snapshot()))
+            updates.append(update)
+        update = driver.folded_in(updates, cast(Row, entries[1].row), driver.state_in(window[-1].snapshot))
         for _ in later:
             window.pop()
         window.extend(entries[1:])
-        self._count, self._stamp = self._count + 1, one.stamp
-        if not self._setup.lag:
-            self._resume()
         return update
+
+    def take_run(self, y: np.ndarray, times: np.ndarray | None, error_sd: np.ndarray | None) -> np.ndarray:
+        """Take in, at once, as many of these readings of one sensor as need no care, from the first on: perhaps none.
+
+        Returns a row of signal, sd, outlier and change for each. They, and the filter, are as after `update` on each.
+        """
+        self._catch_up()
+        driver, newest, tail = self._driver, self._window[-1].row if self._window else None, self._setup.lag + 1
+        if len(y) <= tail or newest is None or not isinstance(driver, RowSystems) or not driver.is_steady(newest):
+            return _NO_RUN
+        gaps, bars = gaps_after(newest, times, len(y)), np.zeros(len(y)) if error_sd is None else error_sd
+        bars = np.where(y == y, bars, 0.0)
+        plain = (gaps < math.inf) & (gaps >= 0 if driver.any_gap else gaps == driver.system_gap)
+        plain &= ~(np.abs(y) > LARGEST) & (bars >= 0) & (bars <= LARGEST)
+        if (count := len(y) if plain.all() else int(plain.argmin())) <= tail:
+            return _NO_RUN
+        found, entries, error_var = np.empty((count, 4)), [], bars[:count] ** 2
+        try:  # the last rows go singly, since the window holds the state after each
+            for start, stop in pairwise((0, *range(count - tail, count + 1))):
+                rows, t = slice(start, stop), stop - 1
+                found[rows] = driver.advance_many(newest.number + 1 + start, y[rows], gaps[rows], error_var[rows])
+                stamp = None if times is None else checked_stamp(times[t])
+                row = Row(y[t:stop].copy(), True, stamp, None if error_sd is None else error_var[t:stop].copy(), None)
+                row = row._replace(number=newest.number + stop, gap=gaps.item(t), step=newest.step)
+                entries.append(Entry(row._replace(monthly=newest.monthly), driver.snapshot()))
+        except ValueError:
+            driver.restore(self._window[-1].snapshot)
+            self._quick = None
+            return _NO_RUN
+        self._window.extend(entries)
+        self._count += count
+        self._resume()
+        return found
 
     def _rows_after(self, row: Row) -> list[Row]:
         """The rows that a late reading must go before."""
@@ -220,12 +275,8 @@ class OnlineFilter:
         driver, row = self._driver, self._window[-1].row
         assert row is not None
         self._stamp, self._quick = row.stamp, None
-        plain = type(driver) is LinearDriver and driver.constant and not self._setup.lag and not driver.still_wide()
-        if plain and (row.stamp is None or (row.step and not row.monthly)):
-            assert isinstance(driver, LinearDriver)
-            if driver.gap == row.gap:
-                call, reading = (driver.take, driver.memory, *driver.sizes), driver.reading
-                self._quick = (*call, len(reading), reading, driver.report.tobytes, driver.forms, driver)
+        if type(driver) is LinearDriver and not self._setup.lag and driver.is_steady(row) and driver.gap == row.gap:
+            self._quick = (driver.take, driver.put, driver.report, len(row.y) == 1, *driver.forms)
 
     def smoothed(self) -> Estimate:
         """The last `lag` + 1 rows given all readings so far, oldest first: row 0 is the fixed-lag estimate."""
@@ -236,19 +287,20 @@ class OnlineFilter:
         rows: list[Row] = []
         states: list[State] = []
         kept = []
-        for row, state in entries:
+        for row, snapshot in entries:
             assert row is not None
             rows += [*(skipped_rows(rows[-1], row) if rows else ()), row]
-            states += [state] * (len(rows) - len(states))
+            states += [self._driver.state_in(snapshot)] * (len(rows) - len(states))
             kept.append(len(rows) - 1)
         return rows_of(self._driver.smooth(before, rows, states), kept)
 
     def content(self) -> dict[str, Any]:
         """What `save` writes, as JSON values."""
         self._catch_up()
+        driver = cast(Driver, self._driver)
         window = [
-            {"row": None if row is None else pack_row(row), "state": list(map(files.pack_array, state))}
-            for row, state in self._window
+            {"row": row and pack_row(row), "state": list(map(files.pack_array, driver.state_in(snapshot)))}
+            for row, snapshot in self._window
         ]
         setup = {name: encode(value) for name, value in self._setup._asdict().items()}
         return setup | {"count": self._count, "window": window if self._count else []}
@@ -259,16 +311,15 @@ class OnlineFilter:
         live._count = checked_count(content["count"], "count", 0)
         if len(content["window"]) != min(live._count + 1, live._setup.lag + 2) * (live._count > 0):
             raise ValueError("its window does not fit its lag")
-        for entry in content["window"]:
-            row = None if entry["row"] is None and not live._window else unpack_row(entry["row"])
-            live._window.append(Entry(row, list(map(files.unpack_array, entry["state"]))))
-        if live._window:
-            newest = live._window[-1].row
-            live._driver = driver_for(live._setup, placed(newest, None, live._setup.step))  # type: ignore[arg-type]
-            for row, state in live._window:
-                require_alike(row or newest, newest)  # type: ignore[arg-type]
-                live._driver.check(state)
-            live._driver.restore(live._window[-1].state)
+        if live._count:
+            newest = unpack_row(content["window"][-1]["row"])
+            live._driver = driver = driver_for(live._setup, placed(newest, None, live._setup.step))
+            for entry in content["window"]:
+                row = None if entry["row"] is None and not live._window else unpack_row(entry["row"])
+                require_alike(row or newest, newest)
+                driver.check(state := list(map(files.unpack_array, entry["state"])))
+                live._window.append(Entry(row, b"".join(state)))
+            driver.restore(live._window[-1].snapshot)
             live._resume()
         return live
 

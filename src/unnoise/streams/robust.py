@@ -1,50 +1,97 @@
 """Streams under `Robust()`: wild readings are set aside, and jumps raise an alarm once they are confirmed."""
 
 import math
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from unnoise._kernels import online, robust
+from unnoise._kernels.history import Estimates
+from unnoise._kernels.lanes import WIDTH
+from unnoise.inference import engine
 from unnoise.inference.robust.events import Search, jump_shapes
 from unnoise.models import start
 from unnoise.models.system import Readings, read_only
 from unnoise.results import Estimate
-from unnoise.streams.driver import Entry, Setup, State
-from unnoise.streams.linear import FAILURES, NO_TIMES, UNUSED, RowSystems
+from unnoise.streams.driver import Entry, Setup, State, bound
+from unnoise.streams.linear import FAILURES, UNUSED, RowSystems
 from unnoise.streams.rows import Row
 from unnoise.streams.update import Reporter, Update
 
+_KIND, _LAST_JUMP, _USED = range(3)  # the columns of the kernel's verdicts
+_CLOCK = 2  # in `Stories.status`: the sum of all gaps so far
+
 
 class RobustDriver(RowSystems):
+    """The state is the search's stories, and then the row of the last alarm."""
+
     def __init__(self, setup: Setup, first: Row) -> None:
         if setup.method.adapt:
             raise ValueError("Robust(adapt=True) looks ahead, so it cannot follow a stream; use Robust()")
         super().__init__(setup, first)
+        n, m = self.system.n_states, self.system.n_sensors
         self._search, self._step = Search(self.system, first.step or 1.0), first.step or 1.0
-        self._reporter = Reporter(self.state_names)
-        self.state = [*self._search.stories, np.full(1, -1)]  # and the row of the last alarm
+        self._space, self._status = engine.space_for(self.system, WIDTH), self._search.stories.status.data
+        self._alarmed = np.full(1, -1)
+        self.state = [*self._search.stories, self._alarmed]
+        self._y, self._time, self._bars, self._change = np.zeros((1, m)), np.zeros(1), np.zeros((1, m)), np.zeros(1)
+        self._out, self._verdicts = engine.new_estimates(1, n, m), np.zeros((1, _USED + m))
+        self.cov = self._out.cov[:1]
+        self.cov[:] = np.inf
+        self._take = bound(robust.search, *self._arguments(self._y, self._time, self._bars, self._out, self._verdicts))
+        fields = {name: values[:1] for name, values in self._out._asdict().items()}
+        fields |= {"outlier": self._verdicts[:, _USED:], "jump": self._verdicts[:, _KIND], "change": self._change}
+        self._fields = {name: values.data for name, values in fields.items()}
+        is_jump = partial(np.less_equal, robust.JUMP)
+        self._reporter = Reporter(self.state_names, outlier=np.logical_not, jump=is_jump, change=partial(np.less, 0))
+
+    def _arguments(
+        self, y: np.ndarray, times: np.ndarray, error_var: np.ndarray, out: Estimates, verdicts: np.ndarray
+    ) -> tuple[Any, ...]:
+        search, no_events = self._search, np.empty((0, 0))
+        readings = Readings(read_only(y), read_only(times, 1), 1.0, read_only(error_var), UNUSED, UNUSED)
+        arrays = search.prices, search.shapes, search.stories, search.choices, no_events, out, verdicts
+        return self._space, self.system, readings, *arrays
+
+    def _alarm(self, last_jump: float, row: int) -> bool:
+        """Whether the leading story has a jump since the last alarm."""
+        if fresh := last_jump > self._alarmed.item():
+            self._alarmed[0] = row
+        return fresh
 
     def advance(self, before: Row | None, row: Row) -> Update:
         if self.move_to(before, row) or (row.step or 1.0) != self._step:
-            self._search.system, self._step = self.system, row.step or 1.0
+            self._step = row.step or 1.0
             self._search.shapes = jump_shapes(self.system, self._step)
-        bars = UNUSED if row.error_var is None else read_only(row.error_var[None])
-        out, wild, jump = self._search.filter(Readings(read_only(row.y[None]), NO_TIMES, row.gap, bars, UNUSED, UNUSED))
-        if not math.isfinite(sum(out.mean[0].tolist())):
+            arguments = self._arguments(self._y, self._time, self._bars, self._out, self._verdicts)
+            self._take = partial(self._take.func, *arguments)
+        self._y[0], self._time[0] = row.y, self._status[_CLOCK] + row.gap
+        self._bars[0] = 0.0 if row.error_var is None else row.error_var
+        self._take()
+        if not math.isfinite(sum(self._fields["mean"].tolist()[0])):
             raise ValueError(FAILURES[online.OVERFLOW])
-        start.mark_unknown(self.first_system, out.cov[:1], out.signal_sd[:1])
-        flags = np.array([[jump[0], self._alarm(row.number)]], float)
-        fields = {"mean": out.mean, "cov": out.cov, "signal": out.signal, "signal_sd": out.signal_sd}
-        fields |= {"outlier": 1.0 * (wild & (row.y == row.y)), "jump": flags[:, 0], "change": flags[:, 1]}
-        return self._reporter.update(fields, row.flat, row.stamp)
+        if self.still_wide():
+            start.mark_unknown(self.first_system, self.cov, self._out.signal_sd[:1])
+        self._change[0] = self._alarm(self._verdicts.item(_LAST_JUMP), row.number)
+        return self._reporter.update(self._fields, row.flat, row.stamp)
 
-    def _alarm(self, row: int) -> bool:
-        """Whether the leading story has a jump since the last alarm. Stories inherit `last_event` as they split."""
-        stories, alarmed = self._search.stories, self.state[-1]
-        stories.last_event[self._search.choices.picks[:, 1] >= robust.JUMP] = row
-        if fresh := bool(stories.last_event[stories.cost.argmin()] > alarmed[0]):
-            alarmed[0] = row
-        return fresh
+    def advance_many(self, number: int, y: np.ndarray, gaps: np.ndarray, error_var: np.ndarray) -> np.ndarray:
+        out, verdicts = engine.new_estimates(len(y), self.system.n_states, 1), np.empty((len(y), _USED + 1))
+        times = np.cumsum(np.append(self._status[_CLOCK], gaps))[1:]  # rounded as when they are added one by one
+        self._take.func(*self._arguments(y[:, None], times, error_var[:, None], out, verdicts))
+        if not np.isfinite(out.mean[:-1]).all():
+            raise ValueError(FAILURES[online.OVERFLOW])
+        jumps, changes = verdicts[:, _LAST_JUMP], np.zeros(len(y))
+        for t in (0, *(np.flatnonzero(jumps[1:] != jumps[:-1]) + 1).tolist()):
+            changes[t] = self._alarm(jumps[t], number + t)
+        return np.column_stack([out.signal[:-1], out.signal_sd[:-1], verdicts[:, _USED] == 0, changes])
+
+    def folded_in(self, updates: list[Update], late: Row, replaced: State) -> Update:
+        """`outlier` is about the late reading, and the rows that were taken again raise no alarm twice."""
+        self._verdicts[0, _USED:] = np.logical_not(updates[0].outlier)
+        self._change[0] = any(update.change for update in updates) and replaced[-1].item() < late.number
+        return self._reporter.update(self._fields, late.flat, updates[-1].time)
 
     def smooth(self, before: Entry, rows: list[Row], states: list[State]) -> Estimate:
         raise ValueError("a stream with Robust() does not smooth; smooth the readings with smooth(method=Robust())")

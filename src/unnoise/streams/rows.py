@@ -104,6 +104,14 @@ def placed(row: Row, before: Row | None, step: float | None) -> Row:
     return Row(*row[:5], before.number + 1, float(gap), before.step or float(gap) or None, 0, bool(monthly))
 
 
+def gaps_after(before: Row, stamps: np.ndarray | None, count: int) -> np.ndarray:
+    """The gaps that `placed` would give the next rows, if not monthly. NaN for another kind of time."""
+    if stamps is None or _kind(stamps[0]) != _kind(before.stamp):
+        return np.full(count, before.gap if stamps is None and before.stamp is None else np.nan)
+    gaps = np.diff(stamps, prepend=before.stamp)
+    return np.asarray(gaps / SECOND if stamps.dtype.kind == "M" else gaps, np.float64)
+
+
 def _same_point_of_month(*rows: Row) -> bool:
     stamps = np.array([row.stamp for row in rows])
     months = stamps.astype("M8[M]")

@@ -3,7 +3,7 @@
 import math
 import warnings
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -21,13 +21,10 @@ from unnoise.streams.rows import checked_row, pack_stamp, unpack_stamp
 FIRST_FIT = 12  # readings; the model is learnt anew each time that their number doubles
 _TRUSTED = 48  # a model learnt from fewer readings raises no flags
 _SELECTED = 96  # from fewer, it is a local level
-
-
-class Verdict(NamedTuple):
-    estimate: float
-    sd: float = math.nan
-    outlier: bool = False
-    change: bool = False
+_AHEAD = 1 << 15  # rows offered to the filter as one run
+_SINGLY = 16  # rows taken one by one after a run has stopped short
+SIGNAL, SD, OUTLIER, CHANGE = range(4)  # the columns of what is found
+NOTHING = (math.nan, math.nan, 0.0, 0.0)
 
 
 class Tracker:
@@ -48,32 +45,48 @@ class Tracker:
         method = Robust() if self.robust and model.family == "linear" else None
         return OnlineFilter(model, method, lag=self.lag, irregular=not lags)
 
-    def update(self, value: float, time: Any, error_sd: float | None) -> Verdict:
+    def take(self, y: np.ndarray, times: Any, error_sd: Any) -> tuple[np.ndarray, dict[int, str]]:
+        """What is found at each of the next readings, and why some were refused. How they are split changes nothing.
+
+        `times` and `error_sd` are arrays or None. Until the signal is known, the last reading stands for it.
+        """
+        found, refused, t = np.empty((len(y), 4)), {}, 0
+        with engine.any_size():
+            while t < len(y):
+                if self.early is None and self.live is not None and len(y) - t > _SINGLY:
+                    run = self.live.take_run(*(a if a is None else a[t : t + _AHEAD] for a in (y, times, error_sd)))
+                    found[t : t + len(run)], t = run, t + len(run)
+                for row in range(t, t := min(t + _SINGLY, len(y))):
+                    time, bar = None if times is None else times[row], None if error_sd is None else error_sd.item(row)
+                    try:
+                        found[row] = self._update(y.item(row), time, bar)
+                    except ValueError as error:
+                        found[row], refused[row] = NOTHING, str(error)
+        latest = np.append(self.last, y)[np.maximum.accumulate(np.where(y == y, np.arange(1, len(y) + 1), 0))]
+        self.last = latest.item(-1)
+        latest[list(refused)] = math.nan
+        found[:, SIGNAL] = np.where(found[:, SD] < math.inf, found[:, SIGNAL], latest)
+        return found, refused
+
+    def _update(self, value: float, time: Any, error_sd: float | None) -> tuple[float, ...]:
         """A reading that is refused with a ValueError changes nothing."""
         if self.live is None:
             checked_row(value, time, error_sd, None)
-        with engine.any_size():
-            update = None if self.live is None else self.live.update(value, time, error_sd)
-            if self.early is not None and (value == value or (time is None and self.seen)):
-                self.early.append((value, time, error_sd))
-                self.seen += value == value
-                del self.early[: -4 * self.learn]
-            if self.early is not None and value == value and self._is_due():
-                self._learn()
-        self.last = value if value == value else self.last
+        update = None if self.live is None else self.live.update(value, time, error_sd)
+        if self.early is not None and (value == value or (time is None and self.seen)):
+            self.early.append((value, time, error_sd))
+            self.seen += value == value
+            del self.early[: -4 * self.learn]
+        if self.early is not None and value == value and self._is_due():
+            self._learn()
         if update is None:
-            return Verdict(self.last)
-        alarm = bool(getattr(update, "change", False))
-        if hasattr(update, "recent_change"):
-            alarm, self.alarmed = (
-                not self.alarmed and update.recent_change > 0.95,
-                update.recent_change > (0.5 if self.alarmed else 0.95),
-            )
+            return NOTHING
+        if (recent := getattr(update, "recent_change", None)) is None:
+            alarm = getattr(update, "change", False)
+        else:
+            alarm, self.alarmed = not self.alarmed and recent > 0.95, recent > (0.5 if self.alarmed else 0.95)
         trusted = self.early is None or self.learnt_from >= _TRUSTED
-        estimate = update.signal if update.signal_sd < math.inf else self.last
-        return Verdict(
-            estimate, update.signal_sd, trusted and bool(getattr(update, "outlier", False)), trusted and alarm
-        )
+        return update.signal, update.signal_sd, trusted and getattr(update, "outlier", False), trusted and alarm
 
     def _is_due(self) -> bool:
         if self.live is None:

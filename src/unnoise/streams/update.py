@@ -1,7 +1,7 @@
 """What a stream believes after one reading."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,25 +18,28 @@ class Form(NamedTuple):
     fields: dict[str, tuple[int, int, tuple[int, ...]]]
     state_names: tuple[str, ...]
     param_names: tuple[str, ...] = ()
+    readers: Mapping[str, Callable[[np.ndarray], np.ndarray]] = {}  # for fields that are worked out from their bytes
 
 
 class Reporter:
     """Makes updates from arrays that a driver fills anew for each row. The first axis of each is left out."""
 
-    def __init__(self, state_names: tuple[str, ...], param_names: tuple[str, ...] = ()) -> None:
-        self._names, self._forms = (state_names, param_names), dict[bool, Form]()
+    def __init__(self, state_names: tuple[str, ...], param_names: tuple[str, ...] = (), **readers: Any) -> None:
+        self._about, self._forms = (state_names, param_names, readers), dict[bool, Form]()
 
-    def update(self, fields: Mapping[str, np.ndarray], flat: bool, time: Any) -> "Update":
-        """`fields` are float64, and have the same shapes at every row. `flat` makes numbers of the sensors' fields."""
+    def update(self, fields: Mapping[str, Any], flat: bool, time: Any) -> "Update":
+        """`fields` are contiguous float64 arrays, or memoryviews, of the same shapes at every row.
+
+        `flat` makes numbers of the sensors' fields.
+        """
         if flat not in self._forms:
             places, start = {}, 0
-            for name, array in fields.items():
+            for name, array in zip(fields, map(np.asarray, fields.values()), strict=True):
                 shape = () if flat and name in _BY_SENSOR else array.shape[1:]
                 places[name], start = (start, array[0].size, shape), start + array.size
-            self._forms[flat] = Form(places, *self._names)
+            self._forms[flat] = Form(places, *self._about)
         update = Update()
-        update._data = b"".join([array.tobytes() for array in fields.values()])
-        update._form, update._time = self._forms[flat], time
+        update._data, update._form, update._time = b"".join(fields.values()), self._forms[flat], time
         return update
 
 
@@ -56,6 +59,8 @@ class Update:
     def _field(self, name: str) -> Any:
         start, size, shape = self._form.fields[name]
         values = np.frombuffer(self._data, float, size, 8 * start)
+        if name in self._form.readers:
+            values = self._form.readers[name](values)
         return values if len(shape) == 1 else values.reshape(shape) if shape else values.item()
 
     @property
@@ -106,9 +111,7 @@ class Update:
         if name.startswith("_") or name not in self._form.fields:
             raise AttributeError(f"this update has no {name!r}")
         value = self._field(name)
-        if name == "params":
-            return dict(zip(self._form.param_names, value.tolist(), strict=True))
-        return value > 0 if name in ("outlier", "jump", "change") else value
+        return dict(zip(self._form.param_names, value.tolist(), strict=True)) if name == "params" else value
 
     def to_frame(self) -> Any:
         """One row: each state and its sd."""
