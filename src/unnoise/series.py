@@ -1,8 +1,9 @@
 """Readings as users bring them (arrays, pandas, Polars), checked once and put in time order."""
 
-import importlib.util
+import importlib
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,14 @@ import numpy as np
 from unnoise.timeline import Timeline, sort_times
 
 LARGEST = 1e40  # readings and standard deviations beyond this would be mistaken for a diffuse state
+_FLOAT = np.dtype(np.float64)
+
+
+@lru_cache
+def _column_index(names: tuple[str, ...]) -> Any:
+    import pandas as pd
+
+    return pd.Index(names)
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,12 +36,18 @@ class Labels:
 
     def frame(self, columns: Mapping[str, np.ndarray]) -> Any:
         """A data frame of the readings' own library (pandas for plain arrays), with their index."""
-        import narwhals as nw
-
-        library = self.library or "pandas"
-        if importlib.util.find_spec(library) is None:
-            raise ImportError("to_frame() needs pandas for readings that came as an array; install it with pip")
-        native = nw.from_dict(dict(columns), backend=importlib.import_module(library)).to_native()
+        try:
+            library = importlib.import_module(self.library or "pandas")
+        except ImportError:
+            raise ImportError(
+                "to_frame() needs pandas for readings that came as an array; install it with pip"
+            ) from None
+        if self.library == "polars":
+            return library.DataFrame(dict(columns))
+        if all(getattr(column, "dtype", None) is _FLOAT for column in columns.values()) and columns:
+            block = np.array(list(columns.values())).T  # several times quicker than column by column
+            return library.DataFrame(block, self.index, _column_index(tuple(columns)).view(), copy=False)
+        native = library.DataFrame(dict(columns))
         if self.index is not None:
             native.index = self.index
         return native
@@ -82,10 +97,14 @@ class Series:
 
 def as_floats(values: Any, name: str) -> np.ndarray:
     """Any container of numbers as a float64 array, with NaN for masked entries and nulls."""
+    if type(values) is np.ndarray and values.dtype is _FLOAT:
+        return values
     if isinstance(values, np.ma.MaskedArray):
         return np.where(np.ma.getmaskarray(values), np.nan, np.asarray(values, np.float64))
     try:
-        if _library(values) == "pandas":
+        if _library(type(values)) == "pandas" and getattr(values, "dtype", None) is _FLOAT:
+            return np.asarray(values.values)
+        if _library(type(values)) == "pandas":
             kinds = {dtype.kind for dtype in np.atleast_1d(values.dtypes)} if hasattr(values, "dtypes") else set()
             values = values.to_numpy() if kinds & set("cmM") else values.to_numpy(np.float64, na_value=np.nan)
         array = np.asarray(values)
@@ -96,31 +115,39 @@ def as_floats(values: Any, name: str) -> np.ndarray:
         raise ValueError(f"{name} must be an array of real numbers: {error}") from None
 
 
-def _library(values: Any) -> str | None:
-    root = type(values).__module__.partition(".")[0]
+@cache
+def _library(kind: type) -> str | None:
+    root = kind.__module__.partition(".")[0]
     return root if root in ("pandas", "polars") else None
+
+
+@lru_cache
+def _plain_labels(name: str, columns: int, flat: bool) -> Labels:
+    return Labels((name,) if flat else tuple(f"{name}{i}" for i in range(columns)), flat)
 
 
 def as_table(values: Any, name: str = "y") -> tuple[np.ndarray, Labels]:
     """Check readings of shape (rows,) or (rows, columns); return them with two axes, and their labels."""
-    array, library = as_floats(values, name), _library(values)
+    array, library = as_floats(values, name), _library(type(values))
     if array.ndim not in (1, 2):
         raise ValueError(f"{name} has shape {array.shape}; give (rows,) or (rows, columns), with time first")
     if array.size == 0:
         raise ValueError(f"{name} is empty (shape {array.shape}); give at least one reading")
     flat = array.ndim == 1
     array = np.ascontiguousarray(array.reshape(len(array), -1))
-    if np.fmax.reduce(array, None) > LARGEST or np.fmin.reduce(array, None) < -LARGEST:
+    if np.count_nonzero(array > LARGEST) or np.count_nonzero(array < -LARGEST):
         row, column = np.argwhere(np.abs(array) > LARGEST)[0]
         place = f"row {row}" if flat else f"row {row}, column {column}"
         raise ValueError(
             f"{name} is {array[row, column]} at {place}; give finite values below {LARGEST:g}, or NaN for missing"
         )
+    if library is None:
+        return array, _plain_labels(name, array.shape[1], flat)
     if flat:
-        given = getattr(values, "name", None) if library else None
+        given = getattr(values, "name", None)
         names: tuple[str, ...] = (name if given in (None, "") else str(given),)
     else:
-        names = tuple(map(str, values.columns)) if library else tuple(f"{name}{i}" for i in range(array.shape[1]))
+        names = tuple(map(str, values.columns))
     return array, Labels(names, flat, library, values.index if library == "pandas" else None)
 
 
@@ -169,10 +196,10 @@ def prepare(y: Any, times: Any = None, error_sd: Any = None, inputs: Any = None)
 
 def is_fleet(y: Any) -> bool:
     """Whether y holds several series: three axes, a dict, or a list of arrays, frames or lists of unequal length."""
-    if isinstance(y, Mapping):
-        return True
+    if hasattr(y, "ndim"):
+        return bool(y.ndim == 3)
     if not isinstance(y, list | tuple) or not y:
-        return getattr(y, "ndim", 0) == 3
+        return isinstance(y, Mapping)
     if np.ndim(y[0]) != 1:
         return np.ndim(y[0]) == 2
     # Rows collected in a loop and a few series look alike: it is time that makes the longer axis.

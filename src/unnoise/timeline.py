@@ -1,8 +1,9 @@
 """When the readings were taken: numbers or dates, turned into sorted offsets."""
 
 import datetime
+import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -34,10 +35,11 @@ class Timeline:
         """The usual gap between distinct times."""
         if self.uneven is None:
             return self.gap or 1.0
-        gaps = np.diff(self.uneven)
+        gaps = self.uneven[1:] - self.uneven[:-1]
         gaps = gaps[gaps > 0]
-        middle = np.partition(gaps, (len(gaps) - 1) // 2)[(len(gaps) - 1) // 2]
-        return float(gaps[np.abs(gaps - middle) < 0.25 * middle].mean())
+        gaps.partition(half := (len(gaps) - 1) // 2)
+        usual = gaps[np.abs(gaps - gaps[half]) < 0.25 * gaps[half]]
+        return float(np.add.reduce(usual)) / len(usual)
 
     def counts(self, step: float) -> np.ndarray | None:
         """How many whole steps each gap spans (one entry where all are alike), or None if they are not whole."""
@@ -86,7 +88,7 @@ def as_stamps(times: Any, name: str = "times") -> np.ndarray:
         stamps = stamps.astype("M8[D]")
     if stamps.dtype.kind != "M":
         stamps = stamps.astype(np.float64 if stamps.dtype.kind == "f" else np.int64, copy=False)
-    if stamps.size and not (np.isfinite(stamps.min()) and np.isfinite(stamps.max())):
+    if np.count_nonzero(np.isfinite(stamps)) < len(stamps):
         row = int(np.flatnonzero(~np.isfinite(stamps))[0])
         raise ValueError(f"{name} is {stamps[row]} at row {row}; every reading needs a time")
     return stamps
@@ -125,26 +127,30 @@ def _months(stamps: np.ndarray) -> np.ndarray | None:
 
 def _even_gap(t: np.ndarray) -> float | None:
     """The one gap between times that are evenly spaced up to their own rounding."""
-    gap = float(t[-1] - t[0]) / max(len(t) - 1, 1)
-    slack = 4 * np.spacing(max(abs(t[0]), abs(t[-1])))
-    if len(t) > 2 and abs(t[1] - t[0] - gap) > slack:
+    first, last = t.item(0), t.item(-1)
+    gap, slack = (last - first) / max(len(t) - 1, 1), 4 * math.ulp(max(abs(first), abs(last)))
+    if len(t) > 2 and abs(t.item(1) - first - gap) > slack:
         return None
     for start in range(0, len(t), _CHUNK):
         part = t[start : start + _CHUNK]
-        if np.abs(part - t[0] - gap * np.arange(start, start + len(part))).max() > min(slack, 1e-3 * gap):
+        if np.abs(part - first - gap * np.arange(start, start + len(part))).max() > min(slack, 1e-3 * gap):
             return None
     return gap if len(t) > 1 else 1.0
+
+
+@lru_cache
+def _rows(size: int) -> Timeline:
+    return Timeline(size)
 
 
 def sort_times(times: Any, size: int) -> tuple[Timeline, np.ndarray | None]:
     """The timeline of `size` rows, and the order that sorts them (None if they are sorted). Ties keep their order."""
     if times is None:
-        return Timeline(size), None
+        return _rows(size), None
     stamps, order = as_stamps(times), None
     if len(stamps) != size:
         raise ValueError(f"times has {len(stamps)} entries and y has {size} rows; give one time for each row")
-    parts = (stamps[start : start + _CHUNK + 1] for start in range(0, size, _CHUNK))
-    if any(np.any(part[1:] < part[:-1]) for part in parts):
+    if np.count_nonzero(stamps[1:] < stamps[:-1]):
         order = np.argsort(stamps, kind="stable")
         stamps = stamps[order]
     t = stamps

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
@@ -19,6 +19,7 @@ from unnoise.series import Series
 
 _LOG_TWO_PI = math.log(2 * math.pi)
 _NO_INNOVATIONS = np.empty((0, 0, 2))
+_NO_EXTRAS: tuple[np.ndarray, ...] = (read_only(None),) * 3
 _fixed_sizes: ContextVar[bool] = ContextVar("fixed_sizes", default=True)
 
 
@@ -37,8 +38,10 @@ def space_for(system: System, width: int = 1) -> Space:
 
 
 def readings_of(series: Series) -> Readings:
-    extras = map(read_only, (series.error_var, series.scales, series.jump_var))
-    return Readings(read_only(series.y), read_only(series.timeline.uneven, 1), series.timeline.gap, *extras)
+    timeline, extras = series.timeline, _NO_EXTRAS
+    if series.error_var is not None or series.scales is not None or series.jump_var is not None:
+        extras = tuple(map(read_only, (series.error_var, series.scales, series.jump_var)))
+    return Readings(read_only(series.y), read_only(timeline.uneven, 1), timeline.gap, *extras)
 
 
 def joined(parts: list[Readings]) -> Readings:
@@ -49,16 +52,22 @@ def joined(parts: list[Readings]) -> Readings:
 
 def whole(readings: Readings) -> np.ndarray:
     """The one job that runs model 0 over all the readings."""
-    return np.array([[0, 0, len(readings.y), 0]], np.int64)
+    jobs = np.zeros((1, 4), np.int64)
+    jobs[0, 2] = len(readings.y)
+    return jobs
 
 
 def loglik_of(scores: np.ndarray) -> np.ndarray:
     """Turn the kernels' sums, along the last axis, into log-likelihoods."""
     if scores.ndim == 1:
-        logs, squares, count = scores.tolist()
-        return np.asarray(-0.5 * (logs + squares + count * _LOG_TWO_PI))
+        return np.asarray(first_loglik(scores[None]))
     with np.errstate(invalid="ignore"):
         return np.asarray(-0.5 * (scores[..., 0] + scores[..., 1] + scores[..., 2] * _LOG_TWO_PI))
+
+
+def first_loglik(scores: np.ndarray) -> float:
+    """The log-likelihood of the first job."""
+    return float(-0.5 * (scores.item(0) + scores.item(1) + scores.item(2) * _LOG_TWO_PI))
 
 
 def run_forward(
@@ -78,7 +87,7 @@ def run_forward(
     if isinstance(space.n, int):  # one set of argument types, and so one compilation, for every kind of pass
         blocks, out, history = len(blocks), out or _NO_ESTIMATES, history or _NO_HISTORY  # type: ignore[assignment]
     linear.forward(space, blocks, system, readings, jobs, unscored, careful, scores, innovations, out, history)
-    return scores if unscored else as_if_diffuse(scores, system, jobs[:, 0])
+    return scores if unscored or not system.wide.size else as_if_diffuse(scores, system, jobs[:, 0])
 
 
 def score(
@@ -108,43 +117,50 @@ def innovations(
 
 
 def _rows(jobs: np.ndarray) -> int:
-    return int(jobs[0, 2] + jobs[0, 3] if len(jobs) == 1 else (jobs[:, 2] + jobs[:, 3]).max())
+    return int((jobs[:, 2] + jobs[:, 3]).max())
 
 
-def _arrays(rows: int, *shapes: tuple[int, ...]) -> list[np.ndarray]:
-    """Empty arrays. Those of middling size are cut from one block, since fresh pages cost as much as filtering does:
-    the allocator reuses one block from call to call, and NumPy asks for huge pages from 4 MB on.
+def _arrays(size: int, *shapes: tuple[int, ...]) -> Iterable[np.ndarray]:
+    """Empty arrays, of `size` numbers in all. Those of middling size are cut from one block, since fresh pages cost as
+    much as filtering does: the allocator reuses one block from call to call, and NumPy asks for huge pages from 4 MB.
     """
-    sizes = [rows * math.prod(shape) for shape in shapes]
-    if not 1 << 13 < sum(sizes) < 1 << 24:
-        return [np.empty((rows, *shape)) for shape in shapes]
-    block, starts = np.empty(sum(sizes)), list(itertools.accumulate(sizes, initial=0))
-    return [block[starts[i] : starts[i + 1]].reshape(rows, *shape) for i, shape in enumerate(shapes)]
+    if not 1 << 13 < size < 1 << 24:
+        return map(np.empty, shapes)
+    block, starts = np.empty(size), list(itertools.accumulate(map(math.prod, shapes), initial=0))
+    return [block[starts[i] : starts[i + 1]].reshape(shape) for i, shape in enumerate(shapes)]
 
 
 def new_estimates(rows: int, n: int, m: int) -> Estimates:
-    return Estimates(*_arrays(rows + 1, (n,), (n, n), (m,), (m,)))
+    rows += 1
+    return Estimates(*_arrays(rows * (n * n + n + 2 * m), (rows, n), (rows, n, n), (rows, m), (rows, m)))
 
 
 def new_history(out: Estimates, steps: int = 0, width: int = 1) -> History:
     """History for `steps` steps on lanes; or for one series, kept partly in the arrays that the smoother then fills."""
     rows, n = out.mean.shape
     if width == 1:
-        links, shifts, origins = _arrays(rows, (n + 1, n), (n,), ())
+        links, shifts, origins = _arrays(rows * (n + 1) ** 2, (rows, n + 1, n), (rows, n), (rows,))
         return History(out.mean, out.cov, links, shifts, origins.view(np.int64))
-    means, factors, links, shifts = _arrays(steps * width, (n,), (n, n), (n + 1, n), (n,))
+    rows = steps * width
+    means, factors, links, shifts = _arrays(
+        rows * n * (2 * n + 3), (rows, n), (rows, n, n), (rows, n + 1, n), (rows, n)
+    )
     return History(means, factors, links, shifts, np.empty(steps, np.int64))
 
 
-_NO_ESTIMATES = Estimates(*_arrays(0, (0,), (0, 0), (0,), (0,)))
+_NO_ESTIMATES = new_estimates(-1, 0, 0)
 _NO_HISTORY = new_history(_NO_ESTIMATES)
+
+
+def _room_for_one(system: System, readings: Readings) -> tuple[Space, Estimates]:
+    (rows, m), n, fixed = readings.y.shape, system.n_states, _fixed_sizes.get()
+    return new_space(n, m, 1 if fixed else WIDTH, fixed), new_estimates(rows, n, m)
 
 
 def run_filter(system: System, readings: Readings) -> tuple[Estimates, float]:
     """Filter one series. The estimates have a spare last row."""
-    out = new_estimates(len(readings.y), system.n_states, system.n_sensors)
-    space = space_for(system, 1 if _fixed_sizes.get() else WIDTH)
-    return out, float(loglik_of(run_forward(space, system, readings, whole(readings), out=out)[0]))
+    space, out = _room_for_one(system, readings)
+    return out, first_loglik(run_forward(space, system, readings, whole(readings), out=out))
 
 
 def _careful_steps(system: System, space: Space) -> int:
@@ -177,8 +193,9 @@ def smooth_jobs(
 
 def run_smoother(system: System, readings: Readings) -> tuple[Estimates, float]:
     """Smooth one series. The estimates have a spare last row."""
-    out, scores = smooth_jobs(system, readings, whole(readings), 1 if _fixed_sizes.get() else WIDTH)
-    return out, float(loglik_of(scores[0]))
+    space, out = _room_for_one(system, readings)
+    history = new_history(out, len(readings.y), len(space.lanes))
+    return out, first_loglik(smooth_into(out, history, space, system, readings, whole(readings)))
 
 
 def run_simulation(

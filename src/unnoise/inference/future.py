@@ -34,24 +34,30 @@ def extend(past: Series, steps: int | None, at: Any, future_inputs: Any = None) 
         )
     old = np.arange(rows) if timeline.stamps is None else past.restored(timeline.stamps)
     times, picks = np.concatenate([old, new]), np.arange(rows, rows + len(new))
-    if timeline.stamps is None and np.all(new % 1 == 0) and new.min() >= 0 and new.max() - rows < MAX_STEPS:
-        times, picks = np.arange(max(rows, int(new.max()) + 1)), new.astype(np.int64)  # row numbers: keep whole steps
-    added = len(times) - rows
+    added, numbered = len(new), timeline.stamps is None and at is None
+    if (
+        timeline.stamps is None
+        and at is not None
+        and np.all(new % 1 == 0)
+        and 0 <= new.min() <= new.max() < rows + MAX_STEPS
+    ):
+        added, numbered, picks = max(int(new.max()) + 1 - rows, 0), True, new.astype(np.int64)  # keep whole steps
     if (past.inputs is None) != (future_inputs is None):
         raise ValueError("inputs= and future_inputs= go together: the second continues the first over the new rows")
 
     def longer(values: np.ndarray, more: Any) -> np.ndarray:
-        return np.vstack([past.restored(values), np.broadcast_to(more, (added, values.shape[1]))])
+        joined = np.empty((rows + added, values.shape[1]))
+        joined[:rows], joined[rows:] = past.restored(values), more
+        return joined
 
     whole = prepare(
         longer(past.y, np.nan),
-        times,
+        None if numbered else times,
         None if past.error_var is None else np.sqrt(longer(past.error_var, 0.0)),
         None if past.inputs is None else longer(past.inputs, checked_inputs(future_inputs, added, "future_inputs")),
     )
-    return Horizon(
-        past, replace(whole, labels=replace(past.labels, index=None)), new, picks, bool(new.min() >= old.max())
-    )
+    whole = replace(whole, labels=past.labels if past.labels.index is None else replace(past.labels, index=None))
+    return Horizon(past, whole, new, picks, at is None or bool(new.min() >= old.max()))
 
 
 def cut_forecast(horizon: Horizon, estimate: Estimate, noise_var: np.ndarray) -> Forecast:
@@ -60,12 +66,11 @@ def cut_forecast(horizon: Horizon, estimate: Estimate, noise_var: np.ndarray) ->
     With error bars, a new reading is taken to have their mean variance.
     """
     past, picks = horizon.past, horizon.picks
-    noise = np.broadcast_to(noise_var, horizon.whole.y.shape)
-    noise = horizon.whole.restored(noise)[picks]
+    noise = noise_var.repeat(len(picks), 0) if len(noise_var) == 1 else horizon.whole.restored(noise_var)[picks]
     if past.error_var is not None:
         noise = noise + past.error_var.sum(axis=0) / np.maximum((past.y == past.y).sum(axis=0), 1)
     timeline, order = sort_times(horizon.stamps, len(picks))
-    labels = replace(past.labels, index=_future_index(horizon))
+    labels = past.labels if past.labels.index is None else replace(past.labels, index=_future_index(horizon))
     sd = estimate.signal_sd[picks]
     return Forecast(
         estimate.mean[picks],
@@ -82,10 +87,9 @@ def cut_forecast(horizon: Horizon, estimate: Estimate, noise_var: np.ndarray) ->
 
 def _future_index(horizon: Horizon) -> Any:
     """Continue a pandas index of dates or periods where that is clear, and otherwise label the rows by their times."""
-    index, timeline = horizon.past.labels.index, horizon.past.timeline
-    if index is None:
-        return None
     import pandas as pd
+
+    index, timeline = horizon.past.labels.index, horizon.past.timeline
 
     if timeline.stamps is None and horizon.ahead and np.all(horizon.stamps % 1 == 0):
         ahead = horizon.picks - (timeline.size - 1)

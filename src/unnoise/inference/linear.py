@@ -21,12 +21,15 @@ from unnoise.series import Series
 
 def as_estimate(model: LinearModel, series: Series, system: System, out: Estimates, loglik: float) -> Estimate:
     """Check a kernel's output, and put it in the caller's order and shape."""
-    if not math.isfinite(loglik + sum(out.mean[-2].tolist())):
+    mean, cov, signal, sd = out.mean[:-1], out.cov[:-1], out.signal[:-1], out.signal_sd[:-1]
+    if not math.isfinite(sum(mean[-1].tolist(), loglik)):
         _explain_failure(system, series)
-    mark_unknown(system, out.cov[:-1], out.signal_sd[:-1])
-    mean, cov, signal, sd = (series.restored(values[:-1]) for values in out)
-    shaped = series.labels.shaped
-    return Estimate(mean, cov, loglik, shaped(signal), shaped(sd), model.state_names(series), series=series)
+    mark_unknown(system, cov, sd)
+    if series.order is not None:
+        mean, cov, signal, sd = map(series.restored, (mean, cov, signal, sd))
+    if series.labels.flat:
+        signal, sd = signal[:, 0], sd[:, 0]
+    return Estimate(mean, cov, loglik, signal, sd, model.state_names(series), series=series)
 
 
 def _explain_failure(system: System, series: Series) -> None:
@@ -57,8 +60,8 @@ def smooth(model: LinearModel, series: Series, method: Any = None) -> Estimate:
 
 def loglik(model: LinearModel, series: Series, method: Any = None) -> float:
     system, readings = model.system(series), engine.readings_of(series)
-    value = float(engine.loglik_of(engine.score(system, readings, engine.whole(readings), width=1)[0]))
-    if np.isnan(value):
+    value = engine.first_loglik(engine.score(system, readings, engine.whole(readings), width=1))
+    if math.isnan(value):
         _explain_failure(system, series)
     return value
 

@@ -67,6 +67,8 @@ def _rivals(given: Any) -> list[Rival]:
 def _estimate(verb: str, model: Model, readings: Any, method: Any, rivals: list[Rival]) -> Any:
     """Filter, smooth or forecast, with bands that allow for the rivals of a fit."""
     run = serving(verb, model, method)
+    if not rivals:
+        return run(model, readings, method)
     if verb in getattr(method, "takes_rivals", ()):
         return run(model, readings, method, rivals)
     return widened(run(model, readings, method), rivals, lambda rival: run(rival, readings, method))

@@ -94,11 +94,15 @@ class LinearGaussian(LinearModel):
     def n_states(self) -> int:
         return len(self.initial_cov)
 
-    @property
+    @cached_property
     def n_sensors(self) -> int:
         return int(self.observation.shape[-2])
 
     def state_names(self, series: Series) -> tuple[str, ...]:
+        return self._state_names
+
+    @cached_property
+    def _state_names(self) -> tuple[str, ...]:
         return tuple(f"x{i}" for i in range(self.n_states))
 
     @cached_property
@@ -183,7 +187,7 @@ class LinearGaussian(LinearModel):
             system = self._plain_system
         else:
             system = self._build(series, values)
-        if not self._mixing.any():
+        if self._mixing is None:
             return system
         n, m = self.n_states, self.n_sensors
         F, Q = (stack[:, 0].reshape(-1, n, n) for stack in (system.transition, system.process_cov))
@@ -196,13 +200,20 @@ class LinearGaussian(LinearModel):
         return widened(system, self._mixing, np.square(sizes))
 
     @cached_property
-    def _mixing(self) -> np.ndarray:
+    def _mixing(self) -> np.ndarray | None:
+        """The states that need a wide start, if any do."""
         numbers, entries, _ = self._parts
         sizes = np.abs(numbers["transition"]).reshape(-1, self.n_states, self.n_states).max(axis=0)
         for entry in entries:
             if entry.matrix == "transition":
                 sizes[entry.place] = 1.0
-        return mixing_states(sizes, np.isinf(np.diagonal(self.initial_cov)))
+        mixing = mixing_states(sizes, np.isinf(np.diagonal(self.initial_cov)))
+        return mixing if mixing.any() else None
+
+    @cached_property
+    def _stacks(self) -> dict[str, int]:
+        """The length of each argument that is a stack over time."""
+        return {name: len(a) for name, a in self._parts[0].items() if a.ndim > (1 if name in _VECTORS else 2)}
 
     @cached_property
     def _plain_system(self) -> System:
@@ -214,7 +225,7 @@ class LinearGaussian(LinearModel):
         count, filled = (1, {}) if values is None else (len(values), self._filled(values))
         parts = {}  # each with the leading axes (models or 1, steps or 1)
         for name, array in self._parts[0].items():
-            stacked = array.ndim > (1 if name in _VECTORS else 2)
+            stacked = name in self._stacks
             if stacked and series is not None and name not in _BETWEEN_ROWS:
                 array = series.sorted(array)
             parts[name] = filled[name][:, None] if name in filled else array[None] if stacked else array[None, None]
@@ -252,19 +263,20 @@ class LinearGaussian(LinearModel):
 
     def _require_rows(self, series: Series) -> None:
         rows, moves = len(series.y), False
-        for name, array in self._parts[0].items():
-            if array.ndim > (1 if name in _VECTORS else 2):
-                between = name in _BETWEEN_ROWS
-                moves |= between
-                if len(array) not in (rows, rows - between):
-                    needed = f"{rows - 1} or {rows}" if between else rows
-                    raise ValueError(f"{name} is a stack of {len(array)} steps; {rows} rows need {needed}")
+        for name, steps in self._stacks.items():
+            between = name in _BETWEEN_ROWS
+            moves |= between
+            if steps not in (rows, rows - between):
+                needed = f"{rows - 1} or {rows}" if between else rows
+                raise ValueError(f"{name} is a stack of {steps} steps; {rows} rows need {needed}")
         timeline = series.timeline
         if timeline.uneven is not None and not moves and np.ptp(np.diff(timeline.uneven)) > 1e-4 * timeline.step:
             raise ValueError(
                 "times are unevenly spaced, but this LinearGaussian takes the same step between all rows; "
                 "use components such as local_trend(), or give transition and process_cov as stacks over time"
             )
+        if series.inputs is None and self.control is None and self.feedthrough is None:
+            return
         widths = {gain.shape[-1] for gain in (self.control, self.feedthrough) if gain is not None}
         given = set() if series.inputs is None else {series.inputs.shape[1]}
         if widths != given:

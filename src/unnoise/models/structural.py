@@ -87,7 +87,8 @@ class Structural(LinearModel):
         return self if parts == self.components else replace(self, components=parts)
 
     def state_names(self, series: Series) -> tuple[str, ...]:
-        names = _distinct([name for part in self.components for name in part.state_names(series.timeline)])
+        names = [name for part in self.components for name in part.state_names(series.timeline)]
+        names = names if len(set(names)) == len(names) else _distinct(names)
         return tuple(
             names if self.dims == 1 else (f"{sensor}_{name}" for sensor in series.labels.names for name in names)
         )
@@ -150,10 +151,11 @@ class Structural(LinearModel):
         if series.inputs is not None:
             raise ValueError("a sum of components takes no inputs=; add regression(X), or use LinearGaussian(control=)")
         if values is None:
+            if "_system" in vars(self):
+                return cast(System, vars(self)["_system"])
             self.require_known()
-            if all(isinstance(part, Motion | Cycle) for part in self.components):  # the same for any readings
-                if "_system" not in vars(self):
-                    vars(self)["_system"] = self._build(series, None)
+            if all(isinstance(part, (Motion, Cycle)) for part in self.components):  # the same for any readings
+                vars(self)["_system"] = self._build(series, None)
                 return cast(System, vars(self)["_system"])
         return self._build(series, values)
 

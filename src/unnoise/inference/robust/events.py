@@ -4,7 +4,6 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from unnoise._kernels import robust
 from unnoise._kernels.constants import ROTATION
@@ -38,43 +37,52 @@ class Events(NamedTuple):
 
     def prices(self) -> np.ndarray:
         """Minus the log chance of each kind of event. One event alone does not make its kind any likelier."""
+        if np.count_nonzero(self.wild) + len(self.rows) < 2:
+            return DEAREST
         counts = np.array([self.wild.any(axis=1).sum(), len(self.rows) - self.restarts.sum(), self.restarts.sum()])
         return np.asarray(-np.log(np.clip((counts - 1) / len(self.wild), _RAREST, _COMMONEST)))
 
 
-def suspects(y: np.ndarray) -> np.ndarray:
-    """Readings far outside their neighbours, found with no model, so that a first fit is not thrown by them."""
-    found = np.zeros(y.shape, bool)
+def suspects(y: np.ndarray, first: int | None = None) -> np.ndarray:
+    """Readings far outside their neighbours, found with no model, so that a first fit is not thrown by them.
+
+    Only the `first` so many rows are judged, or all.
+    """
+    found = np.zeros(y[:first].shape, bool)
     for k, column in enumerate(y.T):
-        rows = np.flatnonzero(column == column)
-        if len(rows) < 9:
+        rows = (column == column).nonzero()[0]
+        if (count := len(rows)) < 9:
             continue
-        values, half = column[rows], min(7, (len(rows) - 1) // 2)
-        steps = np.abs(np.diff(values))
-        middle = np.pad(np.sort(sliding_window_view(values, 2 * half + 1), axis=1)[:, half], half, "edge")
-        nearby = np.sort(sliding_window_view(np.pad(steps, 16, "reflect"), 32), axis=1)[:, 15]
-        spread = np.maximum(nearby, np.quantile(steps[steps > 0], 0.4) if steps.any() else 0.0)
-        ends = np.maximum(
-            half - np.minimum(np.arange(len(rows)), np.arange(len(rows))[::-1]), 0
-        )  # off the window's centre
-        found[rows, k] = np.abs(values - middle) > (7 + ends) * spread
+        values, half, own = column[rows], min(7, (count - 1) // 2), np.arange(rows.searchsorted(len(found)))
+        centre = np.minimum(np.maximum(own, half), count - 1 - half)
+        distance = np.abs(values[own] - _ranked(values, centre - half, 2 * half + 1, half))
+        steps = np.abs(values[1:] - values[:-1])
+        usual = np.sort(steps[steps > 0])
+        least = np.interp(0.4 * (len(usual) - 1), np.arange(len(usual)), usual) if len(usual) else 0.0
+        reach = 7 + np.abs(own - centre)  # more where the reading is off its window's centre
+        if len(own := own[distance > reach * least]):
+            nearby = _ranked(np.pad(steps, 16, "reflect"), own, 32, 15)
+            found[rows[own], k] = distance[own] > reach[own] * nearby
     return found
+
+
+def _ranked(values: np.ndarray, starts: np.ndarray, width: int, rank: int) -> np.ndarray:
+    """The value of a given rank in each window."""
+    return np.asarray(np.sort(values[starts[:, None] + np.arange(width)])[:, rank])
 
 
 def jump_shapes(system: System, step: float) -> np.ndarray:
     """(2, sensors, states): the variance that a jump, and a restart, of size 1 in a sensor gives each state."""
     n, m = system.n_states, system.n_sensors
     H, shapes = system.observation[0].reshape(-1, m, n), np.zeros((2, m, n))
-    seen = np.sqrt((H * H).mean(axis=0))
+    blocks = [(first, size) for kind, first, size in system.blocks.tolist() if kind != ROTATION]
     for k in range(m):
-        levels = [
-            (first, size) for kind, first, size in system.blocks if kind != ROTATION and np.all(H[:, k, first] == 1)
-        ]
+        levels = [(first, size) for first, size in blocks if not np.count_nonzero(H[:, k, first] != 1)]
         if levels:
             first, size = levels[0]
             shapes[0, k, first], shapes[1, k, first : first + size] = 1.0, step ** (-2.0 * np.arange(size))
             continue
-        effect, later = seen[k], H[0, k]
+        effect, later = np.sqrt((H[:, k] ** 2).mean(axis=0)), H[0, k]
         shapes[0, k, effect > 0] = effect[effect > 0] ** -2.0
         for _ in range(min(n, 3)):
             later = system.transition[0, 0].reshape(n, n) @ later
@@ -90,11 +98,10 @@ class Search:
         n, m = system.n_states, system.n_sensors
         self.system, self.shapes = system, jump_shapes(system, step)
         self.prices = DEAREST if prices is None else prices
-        cost = np.where(np.arange(WIDTH) == 0, 0.0, np.inf)
         self.stories = robust.Stories(
             np.zeros((WIDTH, n * (n + 2))),
-            cost,
-            np.full(WIDTH, -1),
+            np.array([0.0] + [np.inf] * (WIDTH - 1)),
+            np.array([-1] * WIDTH),
             np.full((WIDTH, m), np.nan),
             np.array([0.0, 0.0, 0.0, 1.0]),
         )
@@ -123,12 +130,10 @@ class Search:
         while index >= 0:
             chain.append(index)
             index = int(records[index, 0])
-        records = records[chain[::-1]]
-        rows, kinds, wild = (
-            records[:, 1].astype(np.int64),
-            records[:, 2].astype(np.int64),
-            np.zeros(readings.y.shape, bool),
-        )
+        wild, records = np.zeros(readings.y.shape, bool), records[chain[::-1]]
+        if not chain:
+            return Events.without_jumps(wild)
+        rows, kinds = records[:, 1:3].T.astype(np.int64)
         wild[rows[kinds == robust.WILD]] = records[kinds == robust.WILD, 3:] > 0
         jumps = np.flatnonzero(kinds >= robust.JUMP)
         taken = (readings.y == readings.y) & ~wild
@@ -144,12 +149,14 @@ class Search:
 
 def find_events(system: System, series: Series, earlier: Events | None = None) -> Events:
     """Search a series. The `earlier` events say how common each kind is."""
-    opening = np.flatnonzero((series.y == series.y).any(axis=1))[: 4 * system.n_states + 40]
-    doubted = np.zeros(series.y.shape, bool)  # until the state is known, the search must take readings on trust
-    doubted[opening[: system.n_states]] = suspects(series.y[opening])[: system.n_states]
-    trusted = replace(series, y=np.where(doubted, np.nan, series.y)) if doubted.any() else series
-    search = Search(system, series.timeline.step, None if earlier is None else earlier.prices())
-    events = search.events(engine.readings_of(trusted))
+    n, search = system.n_states, Search(system, series.timeline.step, None if earlier is None else earlier.prices())
+    opening = (series.y == series.y).any(axis=1).nonzero()[0][: 4 * n + 40]
+    early = suspects(series.y[opening], n)  # until the state is known, the search must take readings on trust
+    if not np.count_nonzero(early):
+        return search.events(engine.readings_of(series))
+    doubted = np.zeros(series.y.shape, bool)
+    doubted[opening[:n]] = early
+    events = search.events(engine.readings_of(replace(series, y=np.where(doubted, np.nan, series.y))))
     return events._replace(wild=events.wild | doubted)
 
 
@@ -158,6 +165,8 @@ def adjusted(series: Series, events: Events, system: System) -> Series:
 
     A jump after missing rows may have come at any time since the last reading, so its variance is spread over them.
     """
+    if not (len(events.rows) or np.count_nonzero(events.wild)) and series.jump_var is None:
+        return series
     y = np.where(events.wild, np.nan, series.y)
     if not len(events.rows):
         return replace(series, y=y, jump_var=None)

@@ -69,19 +69,20 @@ def pardoned(events: Events, series: Series, system: System, estimate: Estimate)
     Where the noise levels change along the series, a reading may also be part of a rough stretch.
     The signal then jumps to it and back.
     """
-    y = series.y
-    rows, sensors = np.nonzero(events.wild)
+    y, (rows, sensors) = series.y, events.wild.nonzero()
+    if not len(rows):
+        return None
     given = rows if series.order is None else series.order[rows]
     signal, sd = (part.reshape(y.shape)[given, sensors] for part in (estimate.signal, estimate.signal_sd))
     noise = noise_variances(system, series)[rows, sensors]
     distance = np.abs(y[rows, sensors] - signal)
     fits, real = distance < FITS * np.sqrt(noise + sd * sd), np.zeros(len(rows), bool)
-    uneven = series.scales is not None and 0 < len(rows) <= max(_SELDOM * y.size, 6)
+    uneven = series.scales is not None and len(rows) <= max(_SELDOM * y.size, 6)
     for k in range(y.shape[1]) if uneven else ():
         real[sensors == k] = distance[sensors == k] < _leeway(
             series.timeline.offsets, y[:, k], events.wild[:, k], events.rows
         )
-    for k in range(y.shape[1]) if series.timeline.uneven is not None and len(rows) else ():
+    for k in range(y.shape[1]) if series.timeline.uneven is not None else ():
         own = sensors == k
         real[own] |= distance[own] < _reach(series.timeline, y[:, k], events.wild[:, k], noise[own])
     if not np.any(fits | real):

@@ -1,7 +1,7 @@
 """The verbs under `method=Robust()`. Each is exact given the likeliest account of what was wild and what jumped."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -43,11 +43,10 @@ def _linear(model: Any) -> LinearModel:
 
 
 def _flagged(estimate: Estimate, series: Series, system: System, wild: np.ndarray, jump: np.ndarray) -> RobustEstimate:
-    parts = {field.name: getattr(estimate, field.name) for field in fields(estimate)}
+    parts = vars(estimate) | {"series": series if series.scales is None else replace(series, scales=None)}
     wild, noise_sd = (
         series.labels.shaped(series.restored(part)) for part in (wild, np.sqrt(noise_variances(system, series)))
     )
-    parts["series"] = replace(series, scales=None)
     return RobustEstimate(**parts, outlier=wild, jump=series.restored(jump), noise_sd=noise_sd)
 
 
@@ -57,7 +56,7 @@ def explain(model: LinearModel, series: Series, adapt: bool, earlier: Events | N
     events = find_events(system, series, earlier)
     if adapt:
         series = replace(series, scales=find_scales(system, adjusted(series, events, system)))
-    if series.scales is not None or (earlier is None and np.any(events.prices() < DEAREST - 0.5)):
+    if series.scales is not None or (earlier is None and np.count_nonzero(events.prices() < DEAREST - 0.5)):
         events = find_events(system, series, events)
     return events, series
 

@@ -103,7 +103,7 @@ class _Contest:
         fit = fit_given(model, self.series, self.events, start=start, **_ROUGH)
         system = fit.model.system(self.series)
         readings = engine.readings_of(adjusted(self.series, self.events, system))
-        score = engine.loglik_of(engine.score(system, readings, engine.whole(readings), self.unscored))[0]
+        score = engine.first_loglik(engine.score(system, readings, engine.whole(readings), self.unscored))
         loss = self.penalty(model) - float(np.fmax(score, -1e300))
         self.trials.append(_Trial(model, fit, loss, loss))
         return self.trials[-1]
