@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .across import lanes_log, max_across, sum_across
+from .across import max_across, sum_across
 from .buffers import ONE, Buffer, Space, cursor, like, matrix
 from .jit import kernel, routine, step
 from .kalman import (
@@ -24,6 +24,7 @@ from .kalman import (
 )
 from .lanes import WIDTH, Number, anywhere, sqrt, where
 from .likelihood import Score, add_reading, new_score
+from .loop_math import loop_log
 from .particles import (
     LOG_WEIGHT,
     MODE,
@@ -118,7 +119,7 @@ def load_motion(dynamics: Any, system: Any, models: Any, t: int) -> None:
 
 @step
 def log_density(score: Score) -> Number:
-    return -0.5 * (score.logs + lanes_log(score.product) + score.squares + score.count * _LOG_TWO_PI)
+    return -0.5 * (score.logs + loop_log(score.product) + score.squares + score.count * _LOG_TWO_PI)
 
 
 @step

@@ -9,12 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .across import lanes_exp, max_across, sum_across
+from .across import max_across, sum_across
 from .buffers import Buffer, like, numbers_at
 from .constants import INFINITE
 from .jit import routine, step
 from .kalman import Belief, dot, project
 from .lanes import WIDTH, Number, where
+from .loop_math import loop_exp
 
 LOG_WEIGHT, MODE, QUIET, MEAN = range(4)  # QUIET counts the rows since a mode other than 0
 NEVER = -1e300  # the log-weight of an empty slot
@@ -105,7 +106,7 @@ def normalise(weights: Buffer, logs: Buffer, start: int, stop: int, mass: float)
         highest = where(logs[g] > highest, logs[g], highest)
     top = max(max_across(highest), 0.5 * NEVER)
     for g in range(start, stop):
-        weights[g] = lanes_exp(logs[g] - top)
+        weights[g] = loop_exp(logs[g] - top)
         summed += weights[g]
     whole = sum_across(summed)
     factor = mass / whole if whole > 0.0 else 0.0
