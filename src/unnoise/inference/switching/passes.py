@@ -131,6 +131,24 @@ class Passes:
             np.empty(2 * slots, np.int64),
         )
 
+    def arguments(
+        self,
+        particles: Particles,
+        start: int,
+        stop: int,
+        out: Moments | None = None,
+        settings: Settings | None = None,
+        **trace: np.ndarray,
+    ) -> tuple[Any, ...]:
+        """Those of the kernel `mixture.advance`. Particles that have seen nothing get the likelihood of their start."""
+        method = self.method
+        settings = settings or Settings(method.particles, self.scheme, bool(method.learn_noise), method.window)
+        if self.likeliest.wide.size and not particles.counters[mixture.ROWS]:
+            particles.loglik[:] = engine.loglik_of(as_if_diffuse(np.zeros((1, 3)), self.likeliest, np.zeros(1, int)))
+        scratch = self._scratch(self.modes * particles.table.shape[1])
+        model = (self.space, self.system, self.chain, self.readings)
+        return (*model, start, stop, settings, particles, *scratch, out or self.moments(0), _NO_TRACE._replace(**trace))
+
     def advance(
         self,
         particles: Particles,
@@ -141,15 +159,7 @@ class Passes:
         **trace: np.ndarray,
     ) -> int:
         """Returns -1, or the row at which the filter stopped."""
-        method = self.method
-        settings = settings or Settings(method.particles, self.scheme, bool(method.learn_noise), method.window)
-        if self.likeliest.wide.size and not particles.counters[mixture.ROWS]:
-            particles.loglik[:] = engine.loglik_of(as_if_diffuse(np.zeros((1, 3)), self.likeliest, np.zeros(1, int)))
-        scratch = self._scratch(self.modes * particles.table.shape[1])
-        model = (self.space, self.system, self.chain, self.readings)
-        return mixture.advance(
-            *model, start, stop, settings, particles, *scratch, out or self.moments(0), _NO_TRACE._replace(**trace)
-        )
+        return mixture.advance(*self.arguments(particles, start, stop, out, settings, **trace))
 
     def require_possible(self, row: int) -> None:
         if row >= 0:
