@@ -44,14 +44,14 @@ class Estimate:
         stamps = self.series.timeline.stamps
         return np.arange(len(self.mean)) if stamps is None else self.series.restored(stamps)
 
-    def _by_sensor(self) -> dict[str, np.ndarray]:
+    def by_sensor(self) -> dict[str, np.ndarray]:
         """Arrays shaped like y, by the suffix of their column names."""
         y = self.series.restored(self.series.y)
         return {"": y, "_estimate": self.signal, "_sd": self.signal_sd, "_lower": self.lower, "_upper": self.upper}
 
     def columns(self, states: bool = True) -> dict[str, np.ndarray]:
         """For each sensor v: v, v_estimate, v_sd, v_lower and v_upper. Then each state and its sd."""
-        table = self.series.columns(self._by_sensor())
+        table = self.series.labels.columns(self.by_sensor())
         for name, mean, sd in zip(self.state_names, self.mean.T, self.sd.T, strict=True) if states else ():
             name = f"state_{name}" if name in table else name
             table |= {name: mean, f"{name}_sd": sd}
@@ -81,8 +81,8 @@ class RobustEstimate(Estimate):
     jump: np.ndarray  # (rows,): the signal jumped since the reading before
     noise_sd: np.ndarray  # shaped like y: the measurement noise at each row, error bars included
 
-    def _by_sensor(self) -> dict[str, np.ndarray]:
-        return super()._by_sensor() | {"_outlier": self.outlier}
+    def by_sensor(self) -> dict[str, np.ndarray]:
+        return super().by_sensor() | {"_outlier": self.outlier}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -100,7 +100,7 @@ class Forecast(Estimate):
     def upper(self) -> np.ndarray:
         return self.signal + Z95 * self.reading_sd
 
-    def _by_sensor(self) -> dict[str, np.ndarray]:
+    def by_sensor(self) -> dict[str, np.ndarray]:
         return {"_estimate": self.signal, "_sd": self.reading_sd, "_lower": self.lower, "_upper": self.upper}
 
 

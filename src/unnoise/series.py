@@ -34,6 +34,14 @@ class Labels:
         """Drop the sensor axis of a (rows, sensors) array if the readings had none."""
         return values[:, 0] if self.flat else values
 
+    def columns(self, parts: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """For each sensor in turn, its column of each array in `parts`, whose keys are added to its name."""
+        return {
+            name + suffix: values.reshape(-1, len(self.names))[:, k]
+            for k, name in enumerate(self.names)
+            for suffix, values in parts.items()
+        }
+
     def frame(self, columns: Mapping[str, np.ndarray]) -> Any:
         """A data frame of the readings' own library (pandas for plain arrays), with their index."""
         try:
@@ -79,12 +87,7 @@ class Series:
         return result
 
     def columns(self, parts: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """For each sensor in turn, its column of each array in `parts`, whose keys are added to its name."""
-        return {
-            name + suffix: values.reshape(len(values), -1)[:, k]
-            for k, name in enumerate(self.labels.names)
-            for suffix, values in parts.items()
-        }
+        return self.labels.columns(parts)
 
     def frame(self, columns: Mapping[str, np.ndarray]) -> Any:
         """A data frame of the kind that came in, with its index, and the times if any were given."""
@@ -157,18 +160,21 @@ def error_variances(error_sd: Any, y: np.ndarray) -> np.ndarray:
     if sd.ndim == 1 and len(sd) == len(y):
         sd = sd[:, None]
     try:
-        sd = np.where(np.isnan(y), 0.0, np.broadcast_to(sd, y.shape))
+        sd, missing = sd if sd.shape == y.shape else np.broadcast_to(sd, y.shape), np.isnan(y)
     except ValueError:
         raise ValueError(
             f"error_sd has shape {sd.shape}; give one number, one for each row, or y's shape {y.shape}"
         ) from None
-    bad = ~((sd >= 0) & (sd <= LARGEST))
-    if bad.any():
-        row, column = np.argwhere(bad)[0]
-        raise ValueError(
-            f"error_sd is {sd[row, column]} at row {row}; each reading needs a finite error bar of 0 or more"
-        )
-    return sd * sd
+    if not (sd.min() >= 0 and sd.max() <= LARGEST):
+        sd = np.where(missing, 0.0, sd)
+        if len(bad := np.argwhere(~((sd >= 0) & (sd <= LARGEST)))):
+            row, column = bad[0]
+            raise ValueError(
+                f"error_sd is {sd[row, column]} at row {row}; each reading needs a finite error bar of 0 or more"
+            )
+    squares = np.square(sd, order="C")
+    squares[missing] = 0.0
+    return squares
 
 
 def checked_inputs(inputs: Any, rows: int, name: str = "inputs") -> np.ndarray:

@@ -43,7 +43,10 @@ class Timeline:
 
     def counts(self, step: float) -> np.ndarray | None:
         """How many whole steps each gap spans (one entry where all are alike), or None if they are not whole."""
-        ratio = (np.array([self.gap]) if self.uneven is None else np.diff(self.uneven)) / step
+        if self.uneven is None:
+            count = round(self.gap / step)
+            return np.array([count], np.int64) if abs(self.gap / step - count) <= 1e-3 else None
+        ratio = np.diff(self.uneven) / step
         whole = np.rint(ratio)
         return whole.astype(np.int64) if np.all(np.abs(ratio - whole) <= 1e-3) else None
 

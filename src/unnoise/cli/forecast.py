@@ -53,8 +53,7 @@ def _forecast_column(readings: "Readings", learning: Learning, at: Any) -> Outco
     model, name, unit = learning.model_for(readings), readings.name, readings.units[0]
     share_compiling()
     fit, ahead = forecast_automatically(readings.y, None, at, readings.times, readings.error_sd, model, learning.robust)
-    parts = {"estimate": ahead.signal, "sd": ahead.reading_sd, "lower": ahead.lower, "upper": ahead.upper}
-    table = readings.time_column(at) | {f"{name}_{suffix}": values for suffix, values in parts.items()}
+    table = readings.time_column(at) | {name + suffix: values for suffix, values in ahead.by_sensor().items()}
     if readings.style.tick:
         table[f"{readings.time_name}_utc"] = at
     about, last = learnt(fit, readings, ahead.past.timeline), replace(readings, times=at).time_texts([-1])[0]

@@ -21,6 +21,7 @@ def _estimated(readings: "Readings", learning: Learning) -> tuple["Estimate", Ou
 
     from unnoise.inference.selection import smooth_automatically
     from unnoise.report.words import amount
+    from unnoise.series import Labels
 
     readings.require(3 if learning.model is None else 1)
     model = learning.model_for(readings)
@@ -28,11 +29,7 @@ def _estimated(readings: "Readings", learning: Learning) -> tuple["Estimate", Ou
     fit, estimate = smooth_automatically(readings.y, readings.times, readings.error_sd, model, learning.robust)
     shape = readings.values.shape
     wild = np.reshape(getattr(estimate, "outlier", np.zeros(shape, bool)), shape)
-    parts = {"": readings.values, "_estimate": estimate.signal, "_sd": estimate.signal_sd}
-    parts |= {"_lower": estimate.lower, "_upper": estimate.upper, "_outlier": wild}
-    table = readings.time_column()
-    for k, name in enumerate(readings.names):
-        table |= {name + suffix: values.reshape(shape)[:, k] for suffix, values in parts.items()}
+    table = readings.time_column() | Labels(readings.names).columns(estimate.by_sensor() | {"_outlier": wild})
     about = learnt(fit, readings, estimate.series.timeline, getattr(estimate, "noise_sd", None))
     jumps = getattr(estimate, "jump", np.zeros(shape[0], bool))
     events = []

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -48,9 +49,14 @@ class Component(ABC):
     def settled(self, timeline: Timeline) -> Self:
         return self
 
-    def stated(self, values: np.ndarray) -> np.ndarray:
-        """Settings as users state them, from the coordinates in which they are fitted."""
-        return values
+    def restate(self, values: np.ndarray) -> None:  # noqa: B027
+        """Turn the coordinates in which the settings are fitted, in place, into the settings as users state them."""
+
+
+@cache
+def _first_of(size: int) -> np.ndarray:
+    """The observation of a block whose first state is its signal."""
+    return np.eye(1, size)
 
 
 def _rates(variances: np.ndarray) -> np.ndarray:
@@ -75,9 +81,9 @@ class Motion(Component):
 
     def block(self, series: Series, values: np.ndarray) -> Block:
         size = len(self.states)
-        rates, observation = np.zeros((len(values), 3, size)), np.zeros((1, size))
-        rates[:, 0, size - values.shape[1] :], observation[0, 0] = values * values, 1.0
-        return Block(observation, None, ((CHAIN, 0, size),), rates)
+        rates = np.zeros((len(values), 3, size))
+        rates[:, 0, size - values.shape[1] :] = values * values
+        return Block(_first_of(size), None, ((CHAIN, 0, size),), rates)
 
     def unknown(self, index: int, name: str, free: Free, timeline: Timeline, change: float) -> Unknown:
         return _derivative_noise(len(self.states) - len(self.settings) + index, name, free, timeline, change)
@@ -91,7 +97,7 @@ class DampedMotion(Motion):
         rates, start = _rates(values[:, :2] ** 2), np.zeros((len(values), 2, 2))
         rates[:, 1, 0] = 1 / values[:, 2]
         start[:, 0, 0], start[:, 1, 1] = DIFFUSE, rates[:, 0, 1] * values[:, 2] / 2
-        return Block(np.eye(1, 2), start, ((DAMPED, 0, 2),), rates)
+        return Block(_first_of(2), start, ((DAMPED, 0, 2),), rates)
 
     def unknown(self, index: int, name: str, free: Free, timeline: Timeline, change: float) -> Unknown:
         if index == 2:
@@ -153,8 +159,9 @@ class Cycle(Component):
 
     def block(self, series: Series, values: np.ndarray) -> Block:
         period, memory, variance = values[:, :1], values[:, 1:2], values[:, 2:] ** 2
-        rates = np.stack([2 * variance / memory, 1 / memory, 2 * np.pi / period], axis=1).repeat(2, axis=2)
-        return Block(np.eye(1, 2), variance[:, :, None] * np.eye(2), ((ROTATION, 0, 2),), rates)
+        rates = np.empty((len(values), 3, 2))
+        rates[:, 0], rates[:, 1], rates[:, 2] = 2 * variance / memory, 1 / memory, 2 * np.pi / period
+        return Block(_first_of(2), variance[:, :, None] * np.eye(2), ((ROTATION, 0, 2),), rates)
 
     def unknown(self, index: int, name: str, free: Free, timeline: Timeline, change: float) -> Unknown:
         if index == 2:
@@ -184,13 +191,10 @@ class Autoregression(Component):
     def state_names(self, timeline: Timeline) -> list[str]:
         return ["ar", *(f"ar_{k}" for k in range(1, self.order))]
 
-    def stated(self, values: np.ndarray) -> np.ndarray:
-        if not isinstance(self.settings[0][1], Free):
-            return values
-        values = values.copy()
-        for k in range(1, self.order):  # Durbin and Levinson's recursion
-            values[:, :k] -= values[:, k : k + 1] * values[:, k - 1 :: -1]
-        return values
+    def restate(self, values: np.ndarray) -> None:
+        if isinstance(self.settings[0][1], Free):
+            for k in range(1, self.order):  # Durbin and Levinson's recursion
+                values[:, :k] -= values[:, k : k + 1] * values[:, k - 1 :: -1]
 
     def unknown(self, index: int, name: str, free: Free, timeline: Timeline, change: float) -> Unknown:
         if index == self.order:
@@ -202,18 +206,19 @@ class Autoregression(Component):
     def block(self, series: Series, values: np.ndarray) -> Block:
         timeline, p, step = series.timeline, self.order, self.step or series.timeline.step
         F, Q = np.zeros((2, len(values), p, p))
-        F[:, 0], F[:, 1:, :-1], Q[:, 0, 0] = values[:, :p], np.eye(p - 1), values[:, p] ** 2
+        F[:, 0], Q[:, 0, 0] = values[:, :p], values[:, p] ** 2
+        F.reshape(len(F), -1)[:, p :: p + 1] = 1.0  # the subdiagonal
         roots = F[:, 0] if p == 1 else np.linalg.eigvals(F)
         stable = np.abs(roots).max(axis=1) < 1 - 1e-9
         start = discrete.stationary(F * stable[:, None, None], Q)
-        observation, counts = np.eye(1, p), timeline.counts(step)
-        if p == 1 and np.all(stable & (roots[:, 0] > 0)):
+        observation = _first_of(p)
+        if p == 1 and (stable & (roots[:, 0] > 0)).all():
             rates = np.zeros((len(values), 3, 1))
             rates[:, 1] = -np.log(roots) / step
             rates[:, 0] = 2 * rates[:, 1] * start[:, 0]
             return Block(observation, start, ((ROTATION, 0, 1),), rates)
-        if counts is not None:
-            start = np.where(stable[:, None, None], start, DIFFUSE * np.eye(p))
+        if (counts := timeline.counts(step)) is not None:
+            start = start if stable.all() else np.where(stable[:, None, None], start, DIFFUSE * np.eye(p))
             return Block(observation, start, step=discrete.repeated(F, Q, counts), mixes=p > 1 and not stable.all())
         valid = stable & ~np.any((roots.imag == 0) & (roots.real <= 0), axis=1)
         if not (valid.all() or isinstance(self.settings[0][1], Free)):
@@ -233,7 +238,7 @@ def _continuous_autoregression(poles: np.ndarray, variance: np.ndarray, gaps: np
     A[:, :-1, 1:], A[:, -1], intensity[:, -1, -1] = np.eye(p - 1), [-np.poly(row).real[:0:-1] for row in poles], 1.0
     start = discrete.stationary(*(part[:, 0] for part in discrete.integrated(A, intensity, np.ones(1))))
     scale = (variance / start[:, 0, 0])[:, None, None]
-    return Block(np.eye(1, p), start * scale, step=discrete.integrated(A, intensity * scale, gaps))
+    return Block(_first_of(p), start * scale, step=discrete.integrated(A, intensity * scale, gaps))
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,11 +9,13 @@ Step = tuple[np.ndarray, np.ndarray]  # a transition and its noise covariance
 
 
 def _then(first: Step, second: Step) -> Step:
-    return second[0] @ first[0], second[0] @ first[1] @ np.swapaxes(second[0], -1, -2) + second[1]
+    return second[0] @ first[0], second[0] @ first[1] @ second[0].mT + second[1]
 
 
 def repeated(F: np.ndarray, Q: np.ndarray, counts: np.ndarray) -> Step:
     """The step (F, Q) taken counts[t] times."""
+    if len(counts) == 1 == counts[0]:
+        return F[:, None], Q[:, None]
     distinct, which = np.unique(counts, return_inverse=True)
     shape = (len(F), len(distinct), *F.shape[1:])
     whole, part = (np.broadcast_to(np.eye(F.shape[1]), shape), np.zeros(shape)), (F[:, None], Q[:, None])
@@ -42,9 +44,10 @@ def integrated(A: np.ndarray, intensity: np.ndarray, gaps: np.ndarray) -> Step:
 
 def stationary(F: np.ndarray, Q: np.ndarray) -> np.ndarray:
     """The covariance that a stable step settles at."""
-    step = (F, Q)
+    if F.shape[-1] == 1:
+        return np.asarray(Q / np.maximum((1 - F) * (1 + F), 2.0**-64))
     for _ in range(64):
-        if not 1e-9 < np.abs(step[0]).max() < 1e30:
+        if not 1e-18 < np.vdot(F, F) < 1e60:
             break
-        step = _then(step, step)
-    return step[1]
+        F, Q = _then((F, Q), (F, Q))
+    return Q

@@ -117,10 +117,13 @@ class Structural(LinearModel):
     def _settings(self, values: np.ndarray) -> np.ndarray:
         """Every setting of each model, from the values of the unknowns."""
         fixed, free, columns = self._layout
-        settings = fixed.repeat(len(values), axis=0)
-        settings[:, free] = values
+        if len(free) == fixed.shape[1]:
+            settings = np.array(values, np.float64)
+        else:
+            settings = fixed.repeat(len(values), axis=0)
+            settings[:, free] = values
         for part, own in zip(self.components, columns, strict=True):
-            settings[:, own] = part.stated(settings[:, own])
+            part.restate(settings[:, own])
         return settings
 
     def named(self, values: np.ndarray) -> dict[str, float]:
@@ -164,26 +167,29 @@ class Structural(LinearModel):
         blocks = [
             part.block(series, settings[:, own]) for part, own in zip(self.components, self._layout[2], strict=True)
         ]
-        count, m, n = len(settings), self.dims, self.dims * sum(block.observation.shape[1] for block in blocks)
+        count, m, sizes = len(settings), self.dims, [block.observation.shape[1] for block in blocks]
+        n, rows = m * sum(sizes), max([len(block.observation) for block in blocks])
         require_size(n, m)
-        gaps = max(block.step[0].shape[1] if block.step else 1 for block in blocks)
-        Ft, Q = np.zeros((2, count, gaps, n, n))
-        H = np.zeros((count, max(len(block.observation) for block in blocks), m, n))
-        start, rates, continuous, first = np.zeros((count, n, n)), np.zeros((count, 3, n)), [], 0
+        gaps = max([block.step[0].shape[1] if block.step else 1 for block in blocks])
+        Ft, Q, H = np.zeros((count, gaps, n, n)), np.zeros((count, gaps, n, n)), np.zeros((count, rows, m, n))
+        start, mean, rates = np.zeros((count, 1, n * n)), np.zeros((count, 1, n)), np.zeros((count, 3, n))
+        continuous, first = [], 0
         for sensor in range(m):
-            for block in blocks:
-                size = block.observation.shape[1]
+            for block, size in zip(blocks, sizes, strict=True):
                 own = slice(first, first + size)
                 H[:, :, sensor, own] = block.observation
-                start[:, own, own] = DIFFUSE * np.eye(size) if block.initial_cov is None else block.initial_cov
+                if block.initial_cov is None:
+                    start[:, 0, first * (n + 1) : (first + size) * (n + 1) : n + 1] = DIFFUSE
+                else:
+                    start.reshape(count, n, n)[:, own, own] = block.initial_cov
+                    mean[:, 0, first] = 0.0 * block.initial_cov[..., 0, 0]  # NaN marks an invalid model
                 if block.step:
-                    Ft[:, :, own, own], Q[:, :, own, own] = np.swapaxes(block.step[0], 2, 3), block.step[1]
+                    Ft[:, :, own, own], Q[:, :, own, own] = block.step[0].mT, block.step[1]
                 else:
                     rates[:, :, own] = block.rates
                     continuous += [(kind, first + offset, length) for kind, offset, length in block.continuous]
                 first += size
-        noise = np.empty((count, 1, m))
-        noise[:, 0] = settings[:, -len(self.noise) :] ** 2
+        noise = np.square(settings[:, None, -len(self.noise) :], out=np.empty((count, 1, m)))
         system = System(
             Ft.reshape(count, gaps, -1),
             np.zeros((count, 1, n)),
@@ -192,15 +198,14 @@ class Structural(LinearModel):
             np.zeros((count, 1, m)),
             noise,
             np.empty((count, 1, 0)),
-            0.0 * start[:, None].sum(axis=3),  # NaN marks an invalid model
-            start.reshape(count, 1, -1),
+            mean,
+            start,
             np.array(continuous, np.int64).reshape(-1, 3),
             rates,
         )
-        mixing = [block.mixes for block in blocks for _ in range(block.observation.shape[1])]
-        if not any(mixing):
+        if not any([block.mixes for block in blocks]):
             return system
-        seen = H[0, 0] == 1.0
+        mixing, seen = np.repeat([block.mixes for block in blocks], sizes), H[0, 0] == 1.0
         variances = np.maximum(noise[:, 0] + series.timeline.step * rates[:, 0] @ seen.T, least_noise(series))
         return widened(system, np.tile(mixing, m), variances.repeat(n // m, axis=1))
 
