@@ -4,10 +4,16 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from reference.mixtures import UNIFORM, exact_posterior, simulate
+from scipy.linalg import polar
+from scipy.signal import lfilter
 
 import unnoise as un
-from unnoise._kernels.sources import power_scores
+from unnoise._kernels.sources import COST, LAGS, SLOPE
+from unnoise.separation.blocks import whitened
 from unnoise.separation.channels import screen
+from unnoise.separation.gaussianity import first_stretch, memory
+from unnoise.separation.matrices import inverse_and_log_det, orthonormal
+from unnoise.separation.scores import averages
 from unnoise.separation.search import Search
 
 
@@ -19,22 +25,44 @@ def fitted(case):
 
 
 @pytest.mark.parametrize("shape", [0.4, 1.0, 2.6, 8.0])
-def test_vectorised_scores_match_numpy(shape):
-    y = np.concatenate([np.geomspace(1e-4, 300, 500), -np.geomspace(1e-4, 300, 524)]).astype(np.float32)[None]
-    score, slope, sums = np.empty_like(y), np.empty_like(y), np.zeros((1, 4))
-    power_scores(y, 1001, np.array([[shape / 2, 0.04]]), score, slope, sums)
-    x = y[0, :1001].astype(float)
-    assert_allclose(score[0, :1001], shape * x * (x**2 + 0.04) ** (shape / 2 - 1), rtol=1e-5)
-    assert_allclose(sums[0, 0], np.sum((x**2 + 0.04) ** (shape / 2)), rtol=1e-5)
-    assert not score[0, 1001:].any()
+@pytest.mark.parametrize(("rows", "n", "m"), [(37, 1, 2), (1001, 3, 3), (2500, 5, 7)])
+def test_vectorised_scores_match_numpy(shape, rows, n, m):
+    rng = np.random.default_rng(0)
+    X, unmixing = rng.laplace(size=(rows, m)), rng.normal(size=(n, m))
+    blocks, contrasts = whitened(X, np.zeros(m), np.eye(m)), np.repeat([[shape], [0.2]], n, 1)
+    means, products = averages(blocks, unmixing, contrasts, 3)
+    y = X @ unmixing.T
+    cost, score = (y**2 + 0.04) ** (shape / 2), shape * y * (y**2 + 0.04) ** (shape / 2 - 1)
+    slope = shape * (y**2 + 0.04) ** (shape / 2 - 2) * ((shape - 1) * y**2 + 0.04)
+    assert_allclose(means[[COST, SLOPE]], [cost.mean(0), slope.mean(0)], rtol=1e-4)
+    for found, (left, right) in zip(products, [(score, y), (slope, y**2), (y**2, y)], strict=True):
+        assert np.all(np.abs(found - left.T @ right / rows) < 1e-4 * np.abs(left.T) @ np.abs(right) / rows)
+
+
+@pytest.mark.parametrize("n", [1, 2, 7, 33])
+def test_small_matrices_match_lapack(n):
+    stack = np.random.default_rng(n).normal(size=(3, n, n))
+    stack[0, 0, 0] = n == 1
+    inverses, log_det = inverse_and_log_det(stack)
+    assert_allclose(inverses, np.linalg.inv(stack), atol=1e-9)
+    assert_allclose(log_det, np.linalg.slogdet(stack)[1].sum())
+    assert_allclose(orthonormal(stack[1]), polar(stack[1])[0], atol=1e-8)
+    nearest = orthonormal(np.ones((n, n)))
+    assert_allclose(nearest @ nearest.T, np.eye(n), atol=1e-8)
+
+
+def test_memory_is_that_of_an_autoregression():
+    X = lfilter([1], [1, -0.8], np.random.default_rng(0).normal(size=(2000, 8)), axis=0)
+    expected = 1 + 2 * np.sum(0.8 ** (3 * np.arange(1, LAGS + 1)))
+    assert_allclose(memory(first_stretch(X, np.eye(8)), np.eye(8)).mean(), expected, rtol=0.1)
 
 
 @pytest.mark.parametrize(("channels", "snr", "shapes"), [(3, 10, [1]), (5, 5, [1]), (3, 0, [UNIFORM, 1])])
 def test_likelihood_is_near_the_exact_one(channels, snr, shapes):
     fit, white = fitted(simulate(3, channels, snr, shapes=shapes, samples=3000, unevenness=5))
-    geometry, mixtures = fit.parts()
+    geometry, mixtures = fit.geometry, fit.mixtures
     exact = exact_posterior(white, geometry.loadings @ geometry.root, geometry.axes @ geometry.axes.T, *mixtures)[0]
-    assert abs(fit.loglik() / len(white) - 0.5 * channels * np.log(2 * np.pi) - exact.mean()) < 0.004
+    assert abs(fit.loglik - 0.5 * channels * np.log(2 * np.pi) - exact.mean()) < 0.004
 
 
 @pytest.mark.parametrize("channels", [3, 5])
@@ -42,11 +70,12 @@ def test_gradient_matches_differences(channels):
     fit, _ = fitted(simulate(3, channels, 10, samples=2000))
     fit.problem.energy.tolerance = 1e-12
     rng = np.random.default_rng(1)
-    position = fit.point.position + 0.05 * rng.normal(size=len(fit.point.position))
-    nudges = 3e-3 * np.eye(len(position))
-    slopes = [(fit.problem(position + d).value - fit.problem(position - d).value) / 6e-3 for d in nudges]
+    gradients, slopes, nudges = [], [], 3e-3 * np.eye(len(fit.position))
+    for position in fit.position + 0.05 * rng.normal(size=(5, len(nudges))):
+        gradients.append(fit.problem(position).gradient)
+        slopes.append([(fit.problem(position + d).value - fit.problem(position - d).value) / 6e-3 for d in nudges])
     # The gradient holds the shared precisions fixed, which is exact only where the model fits the samples.
-    assert np.linalg.norm(fit.problem(position).gradient - slopes) < 0.01 * np.linalg.norm(slopes)
+    assert np.linalg.norm(np.subtract(gradients, slopes)) < 0.01 * np.linalg.norm(slopes)
 
 
 @pytest.mark.parametrize("shapes", [[1], [0.5], [UNIFORM, 1]])

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from .jit import kernel, step
+from .jit import lean_kernel, step
 from .lanes import Number
-from .singles import RUN, exp2, larger, load, repeated, root, smaller, store
-from .sources import COMPONENTS, LN2
+from .singles import LN2, RUN, exp2, larger, load, repeated, root, smaller, store
+from .sites import COMPONENTS
 
 LOOSEST = 0.05  # the least precision of a source's stand-in prior, which keeps it a proper density
 MEAN, PRECISION, SHIFT, COLUMN, LEVEL, HEIGHT, PULL, SLOPE = range(8)  # the rows of `work`
@@ -37,7 +37,7 @@ def _tilt(r: Number, v: Number, prior: np.ndarray, i: int, work: np.ndarray) -> 
     return first, second / mass
 
 
-@kernel
+@lean_kernel
 def propagate(
     means: np.ndarray,
     variances: np.ndarray,

@@ -14,13 +14,13 @@ from numba.core import cgutils
 from numba.extending import lower_builtin, lower_cast, models, register_model
 
 from .jit import step
-from .lanes import INT32, INT64, Floats, Number, primitive, splat, where
+from .lanes import INT32, Floats, Number, primitive, splat, where
 
 RUN = 16
+LN2 = math.log(2.0)
 _VECTOR = ir.VectorType(ir.FloatType(), RUN)
 _BITS = ir.VectorType(INT32, RUN)
 _MANTISSA = 23
-_LN2 = math.log(2.0)
 
 
 class Singles(Floats):
@@ -86,17 +86,17 @@ def store(array: np.ndarray, row: int, column: int, value: Number) -> None:
 
 
 def _emit_sum(context: Any, builder: Any, sig: Any, args: Any) -> Any:
-    wide = builder.fpext(args[0], ir.VectorType(ir.DoubleType(), RUN))
-    result = builder.extract_element(wide, INT64(0))
-    for lane in range(1, RUN):
-        result = builder.fadd(result, builder.extract_element(wide, INT64(lane)))
-    return result
+    value = args[0]
+    while (half := value.type.count // 2) >= 1:
+        index = ir.VectorType(INT32, half)
+        low, high = (builder.shuffle_vector(value, value, index(list(range(k, k + half)))) for k in (0, half))
+        value = builder.fadd(low, high)
+    return builder.fpext(builder.extract_element(value, INT32(0)), ir.DoubleType())
 
 
 @primitive(lambda x: types.float64, _emit_sum)
 def summed(x: Number) -> float:
-    """The total of the entries, in double precision."""
-    return float(np.sum(x, dtype=np.float64))
+    return float(np.sum(x))
 
 
 def _intrinsic(name: str) -> Any:
@@ -170,4 +170,4 @@ def log2(x: Number) -> Number:
     mantissa = _scaled(x, -whole)
     s = (mantissa - 1.0) / (mantissa + 1.0)
     q = s * s
-    return whole + s * (2 / _LN2 + q * (2 / (3 * _LN2) + q * (2 / (5 * _LN2) + q * (2 / (7 * _LN2)))))
+    return whole + s * (2 / LN2 + q * (2 / (3 * LN2) + q * (2 / (5 * LN2) + q * (2 / (7 * LN2)))))

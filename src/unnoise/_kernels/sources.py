@@ -1,130 +1,124 @@
-"""The passes of source separation over blocks of samples: float32 matrices with one source to a row.
+"""The passes of ICA over the samples, for outputs y = unmixing @ x.
 
-Rows are padded to a multiple of RUN, and `count` says how many samples are real.
+`blocks` is a stack of padded float32 matrices that hold `rows` samples in all. `scratch` is a few more of them.
 """
 
 import math
 
 import numpy as np
 
-from .jit import kernel, step
-from .lanes import Number, where
-from .singles import RUN, absolute, exp2, larger, load, log2, positions, repeated, store, summed
+from .jit import lean_kernel, step
+from .lanes import where
+from .products import combine, correlate
+from .singles import RUN, absolute, exp2, load, log2, positions, repeated, root, store, summed
 
-LN2 = math.log(2.0)
-COMPONENTS = 5  # normal densities in the mixture that describes one source
-
-
-@kernel
-def power_scores(
-    y: np.ndarray, count: int, contrast: np.ndarray, score: np.ndarray, slope: np.ndarray, sums: np.ndarray
-) -> None:
-    """For G(y) = (y^2 + c)^p with (p, c) = contrast[i], write G' and G'', and add G, G'', G'^2 and |y| to sums[i]."""
-    for i in range(len(y)):
-        power, corner = repeated(contrast[i, 0]), repeated(contrast[i, 1])
-        cost = curvature = square = size = repeated(0.0)
-        for t in range(0, y.shape[1], RUN):
-            x = load(y, i, t)
-            base = x * x + corner
-            value = where(positions() < count - t, exp2(power * log2(base)), 0.0)
-            inverse = 1.0 / base
-            gain = 2.0 * power * value * inverse
-            second = gain * (1.0 + 2.0 * (power - 1.0) * x * x * inverse)
-            store(score, i, t, gain * x)
-            store(slope, i, t, second)
-            cost, curvature = cost + value, curvature + second
-            square, size = square + (gain * x) * (gain * x), size + absolute(x)
-        sums[i, 0] += summed(cost)
-        sums[i, 1] += summed(curvature)
-        sums[i, 2] += summed(square)
-        sums[i, 3] += summed(size)
+COST, SLOPE, PULL, PRECISION = range(4)
+SD, SIZE, CHI_SQUARED, STRETCHED, LOPSIDED = range(5)
+LAGS = 3 * RUN
+GAUSSIAN_SIZE = math.sqrt(2 / math.pi)  # E|y| of a standard normal y
 
 
 @step
-def _weigh(z: Number, table: np.ndarray, i: int, work: np.ndarray) -> tuple[Number, Number, Number]:
-    """Put in row 0 of `work` each component's density at z over 2^top. Return top, their total and its -d/dz."""
-    top = repeated(-1e30)
-    for k in range(COMPONENTS):
-        gap = z - table[i, k, 1]
-        level = table[i, k, 0] - gap * gap * table[i, k, 3]
-        store(work, 0, k * RUN, level)
-        top = larger(top, level)
-    mass = pull = repeated(0.0)
-    for k in range(COMPONENTS):
-        weight = exp2(load(work, 0, k * RUN) - top)
-        store(work, 0, k * RUN, weight)
-        mass, pull = mass + weight, pull + weight * (z - table[i, k, 1]) * table[i, k, 2]
-    return top, mass, pull
+def _score(scratch: np.ndarray, count: int, contrast: np.ndarray, weight: float, sums: np.ndarray) -> None:
+    """From y in scratch[0], write G', G'' and y^2 to the others, and add G, G'', G' y and G'^2 to `sums`."""
+    y, scores, slopes, squares = scratch[0], scratch[1], scratch[2], scratch[3]
+    for i in range(contrast.shape[1]):
+        shape, corner = contrast[0, i], repeated(contrast[1, i] * contrast[1, i])
+        power, bend = repeated(0.5 * shape), repeated(shape - 2.0)
+        cost = slope = pull = square = repeated(0.0)
+        for t in range(0, y.shape[1], RUN):
+            x = load(y, i, t)
+            base = x * x + corner
+            value = where(positions() < count - t, root(base) if shape == 1.0 else exp2(power * log2(base)), 0.0)
+            inverse = 1.0 / base
+            gain = (power + power) * value * inverse
+            first, second = gain * x, gain * (1.0 + bend * x * x * inverse)
+            store(scores, i, t, first)
+            store(slopes, i, t, second)
+            store(squares, i, t, x * x)
+            cost, slope, pull, square = cost + value, slope + second, pull + first * x, square + first * first
+        sums[COST, i] += weight * summed(cost)
+        sums[SLOPE, i] += weight * summed(slope)
+        sums[PULL, i] += weight * summed(pull)
+        sums[PRECISION, i] += weight * summed(square)
 
 
-@kernel
-def update_sites(
-    cavity: np.ndarray, table: np.ndarray, shared: np.ndarray, inertia: float, site: np.ndarray, work: np.ndarray
+@lean_kernel
+def average_scores(
+    blocks: np.ndarray,
+    rows: int,
+    scratch: np.ndarray,
+    unmixing: np.ndarray,
+    contrasts: np.ndarray,
+    means: np.ndarray,
+    products: np.ndarray,
 ) -> None:
-    """Write the linear term of the normal factor that stands in for each source's prior at each sample.
+    """Averages for each of several contrasts G(y_i) = (y_i^2 + corner_i^2)^(shape_i / 2), given as (shapes, corners).
 
-    table[i, k] holds the log2 height, mean, precision and precision / (2 ln 2) of a component of the density of
-    z = cavity * shared[i, 0]. shared[i, 1:] holds the site's precision and 1 + that times the cavity's variance.
+    `means` gets those of G, G'' and G' y, and how well the score pins down its output: kappa - 1 for the true score,
+    and negative if it repels. `products` gets the first so many of G'(y_i) y_j, G''(y_i) y_j^2 and y_i^2 y_j, for
+    the last contrast. Both come in as zeros.
     """
-    for i in range(len(cavity)):
-        stretch, precision, gain = repeated(shared[i, 0]), repeated(shared[i, 1]), repeated(shared[i, 2])
-        for t in range(0, cavity.shape[1], RUN):
-            r = load(cavity, i, t)
-            z = r * stretch
-            _, mass, pull = _weigh(z, table, i, work)
-            fresh = gain * stretch * (z - pull / mass) + precision * r
-            store(site, i, t, fresh + inertia * (load(site, i, t) - fresh) if inertia else fresh)
+    for b in range(len(blocks)):
+        combine(unmixing, blocks[b], blocks[b], False, scratch[0])
+        for c in range(len(contrasts)):
+            _score(scratch, rows - b * blocks.shape[2], contrasts[c], 1.0 / rows, means[c])
+        for k in range(len(products)):
+            correlate(scratch[1 + k], scratch[3 * (k % 2)], 1.0 / rows, False, products[k])
+    for c in range(len(contrasts)):
+        for i in range(len(unmixing)):
+            pull, square = means[c, PULL, i], means[c, PRECISION, i]
+            margin = means[c, SLOPE, i] - pull
+            means[c, PRECISION, i] = margin * abs(margin) / max(square - pull * pull, 1e-4 * square)
 
 
-@kernel
-def tally_sites(
-    cavity: np.ndarray,
-    wiener: np.ndarray,
-    count: int,
-    table: np.ndarray,
-    shared: np.ndarray,
-    site: np.ndarray,
-    work: np.ndarray,
-    sums: np.ndarray,
-    moments: np.ndarray,
-) -> None:
-    """Add up the free energy, the sites' squared error and excess curvature, and each component's moments.
+@lean_kernel
+def describe(blocks: np.ndarray, rows: int, scratch: np.ndarray, unmixing: np.ndarray, out: np.ndarray) -> None:
+    """Write these rows for the outputs, over zeros:
 
-    `site` is overwritten with the derivative of the free energy with respect to the Wiener output, and `cavity`
-    with the excess: how far the second derivative is from the one that the shared precision stands for.
+    SD: the root mean square. SIZE: the mean magnitude over that.
+    CHI_SQUARED: the distance from Gaussian on three degrees of freedom, from skewness, kurtosis and mean magnitude.
+    STRETCHED: the same with negative kurtosis stretched, since chance seldom takes that near its bound of -2.
+    LOPSIDED: how well the score y^2 pins down the output, on the scale of PRECISION.
     """
-    for i in range(len(cavity)):
-        stretch, precision, share = repeated(shared[i, 0]), repeated(shared[i, 1]), repeated(1.0 / shared[i, 2])
-        energy = unsettled = mismatch = repeated(0.0)
-        for k in range(COMPONENTS):
-            for order in range(3):
-                store(work, 1 + order, k * RUN, 0.0)
-        for t in range(0, cavity.shape[1], RUN):
-            real = where(positions() < count - t, repeated(1.0), 0.0)
-            r = load(cavity, i, t)
-            z = r * stretch
-            top, mass, pull = _weigh(z, table, i, work)
-            inverse = real / mass
-            pull = pull * inverse
-            second = real - pull * pull
-            for k in range(COMPONENTS):
-                weight, gap = load(work, 0, k * RUN) * inverse, z - table[i, k, 1]
-                square = weight * gap * gap
-                store(work, 1, k * RUN, load(work, 1, k * RUN) + weight)
-                store(work, 2, k * RUN, load(work, 2, k * RUN) + weight * gap)
-                store(work, 3, k * RUN, load(work, 3, k * RUN) + square)
-                second += (square * table[i, k, 2] - weight) * table[i, k, 2]
-            slope, assumed = stretch * (real * z - pull), real * (load(site, i, t) - precision * r) * share
-            reaction = assumed * (r - load(wiener, i, t))
-            energy += real * (LN2 * (top + log2(mass)) + 0.5 * (z * z - reaction))
-            unsettled += (slope - assumed) * (slope - assumed)
-            store(site, i, t, slope)
-            excess = second * stretch * stretch + real * precision * share
-            mismatch += excess
-            store(cavity, i, t, excess)
-        sums[i, 0] += summed(energy)
-        sums[i, 1] += summed(unsettled)
-        sums[i, 2] += summed(mismatch)
-        for k in range(COMPONENTS):
-            for order in range(3):
-                moments[order, i, k] += summed(load(work, 1 + order, k * RUN))
+    y = scratch[0]
+    for b in range(len(blocks)):
+        combine(unmixing, blocks[b], y, False, y)
+        for i in range(len(unmixing)):
+            first = second = third = fourth = repeated(0.0)
+            for t in range(0, y.shape[1], RUN):
+                x = load(y, i, t)
+                square = x * x
+                first, second = first + absolute(x), second + square
+                third, fourth = third + square * x, fourth + square * square
+            out[0, i] += summed(second) / rows
+            out[1, i] += summed(first) / rows
+            out[2, i] += summed(third) / rows
+            out[3, i] += summed(fourth) / rows
+    for i in range(len(unmixing)):
+        variance = out[0, i] + 1e-12
+        sd = math.sqrt(variance)
+        size, skewness, kurtosis = out[1, i] / sd, out[2, i] / (sd * variance), out[3, i] / (variance * variance) - 3.0
+        excess = size - GAUSSIAN_SIZE * (1.0 - kurtosis / 24.0)
+        excess_var = 1.0 - GAUSSIAN_SIZE * GAUSSIAN_SIZE * (1.0 + 1.0 / 2.0 + 1.0 / 24.0)
+        out[SD, i], out[SIZE, i] = sd, size
+        out[LOPSIDED, i] = skewness * skewness / max(kurtosis + 2.0 - skewness * skewness, 0.01)
+        others = skewness * skewness / 6.0 + excess * excess / excess_var
+        stretched = kurtosis / (1.0 + 0.5 * min(kurtosis + 12.0 / rows, 0.0) + 1e-3)
+        out[CHI_SQUARED, i] = rows * (others + kurtosis * kurtosis / 24.0)
+        out[STRETCHED, i] = rows * (others + stretched * stretched / 24.0)
+
+
+@lean_kernel
+def cubed_autocorrelations(y: np.ndarray, out: np.ndarray) -> None:
+    """Sum |correlation|^3 over the lags from 1 to LAGS, for each centred row. The rows end in LAGS zeros."""
+    for i in range(len(y)):
+        near = middle = far = repeated(0.0)
+        power = 1e-30
+        for t in range(y.shape[1] - LAGS):
+            x = y[i, t]
+            power += x * x
+            near, middle = near + x * load(y, i, t + 1), middle + x * load(y, i, t + 1 + RUN)
+            far += x * load(y, i, t + 1 + 2 * RUN)
+        near, middle, far = absolute(near / power), absolute(middle / power), absolute(far / power)
+        out[i] = summed(near * near * near + middle * middle * middle + far * far * far)

@@ -9,14 +9,15 @@ import numpy as np
 
 from unnoise.separation.channels import Channels, screen
 from unnoise.separation.counting import count_sources
-from unnoise.separation.demixer import Demixer
-from unnoise.separation.found import Found
+from unnoise.separation.demixer import Demixer, sweeps_for
+from unnoise.separation.found import Found, arrangement
 from unnoise.separation.gaussianity import too_gaussian
 from unnoise.separation.ica import SOLVERS
+from unnoise.separation.matrices import inverse
 from unnoise.separation.progress import Progress
 from unnoise.separation.result import Separation, source_names
 from unnoise.separation.search import Search
-from unnoise.separation.theory import cramer_rao_floor
+from unnoise.separation.theory import pair_determinants
 from unnoise.series import Labels, as_floats, as_table
 
 
@@ -50,37 +51,46 @@ def _checked_count(n_sources: Any, shapes: np.ndarray | None, channels: Channels
     return None if n_sources is None else int(n_sources)
 
 
+def _crosstalk(kappas: np.ndarray, gaussian: list[int], rows: int) -> np.ndarray:
+    """Each source's error from the limited number of samples: the Cramer-Rao floor, until that is out of reach."""
+    floor = kappas / rows / pair_determinants(np.maximum(kappas, 1 + 1e-6))
+    if len(gaussian) > 1:
+        floor[np.ix_(gaussian, gaussian)] = (1 - np.eye(len(gaussian))) / len(gaussian)
+    return np.asarray(-np.expm1(-np.minimum(floor, 0.5).sum(1)))
+
+
 def _described(
     search: Search, found: Found, channels: Channels, table: np.ndarray, labels: Labels, posterior: bool
 ) -> Separation:
     """The separation in the channels' own units, as yet without sources."""
-    whitening, colouring, sensors = search.whitening, np.linalg.inv(search.whitening), search.sensors
-    kept, expansion, n = channels.kept, channels.expansion, len(found.demixing)
-    found = found.arranged(colouring @ found.mixing * found.sizes() / np.sqrt(channels.cov.diagonal())[:, None])
-    linear, sizes = found.demixing @ whitening, found.sizes()
-    precision = whitening.T @ np.linalg.solve(found.cov(sensors), whitening)
+    whitening, kept, expansion, n = search.whitening, channels.kept, channels.expansion, len(found.demixing)
+    colouring, sizes = inverse(whitening), found.sizes()
+    mixing = colouring @ found.mixing * sizes
+    order, signs = arrangement(mixing / np.sqrt(channels.cov.diagonal())[:, None])
+    found, sizes = found.arranged(order, signs), sizes[order]
+    linear = found.demixing @ whitening
+    precision = whitening.T @ found.precision(search.sensors) @ whitening
     mixtures = found.mixtures if posterior else None
+    sweeps = 0 if mixtures is None else sweeps_for(found.error, found.kappas)
     demixing = np.zeros((n, table.shape[1]))
     demixing[:, kept] = linear / sizes[:, None]
 
     gaussian = too_gaussian(search.non_gaussianity(found.demixing))
-    floor = cramer_rao_floor(np.maximum(found.kappas, 1 + 1e-6), search.blocks.rows)
-    floor[np.ix_(gaussian, gaussian)] = (1 - np.eye(len(gaussian))) / max(len(gaussian), 1)
     return Separation(
         sources=np.empty((0, n)),
-        mixing=expansion @ colouring @ found.mixing * sizes,
+        mixing=expansion @ mixing.take(order, 1) * signs,
         demixing=demixing,
         noise_cov=expansion * (found.noise * search.noise_units) @ expansion.T,
         mean=channels.mean,
         error_var=np.empty(0),
         set_aside=channels.set_aside,
-        too_gaussian=tuple(gaussian.tolist()) if len(gaussian) > 1 else (),
+        too_gaussian=tuple(gaussian) if len(gaussian) > 1 else (),
         noise_modelled=found.mixtures is not None,
         converged=found.converged,
         readings=table,
         labels=labels,
-        demixer=Demixer(kept, channels.mean[kept], linear, found.error(sensors), precision, mixtures, 1 / sizes),
-        crosstalk=-np.expm1(-np.minimum(floor, 0.5).sum(1)),
+        demixer=Demixer(kept, channels.mean[kept], linear, found.error, precision, mixtures, 1 / sizes, sweeps),
+        crosstalk=_crosstalk(found.kappas, gaussian, search.blocks.rows),
     )
 
 

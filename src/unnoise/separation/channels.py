@@ -4,10 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from unnoise.separation.blocks import chunks
 from unnoise.separation.gaps import learning_rows
+from unnoise.separation.matrices import inverse
 
 MAX_CHANNELS = 256
-CHUNK_ENTRIES = 1 << 15
+SUSPECT = 1e-4  # a channel that adds a smaller share of its variance to the others may add only rounding error
 EPSILON = float(np.finfo(float).eps)
 
 
@@ -24,24 +26,32 @@ class Channels:
 
     def whitening(self) -> np.ndarray:
         sd = np.sqrt(self.cov.diagonal())
-        values, vectors = np.linalg.eigh(self.cov / np.outer(sd, sd))
-        return np.asarray((vectors / np.sqrt(np.maximum(values, EPSILON))) @ vectors.T / sd)
-
-
-def chunks(table: np.ndarray) -> list[slice]:
-    size = max(512, CHUNK_ENTRIES // table.shape[1])
-    return [slice(start, start + size) for start in range(0, len(table), size)]
+        values, vectors = np.linalg.eigh(self.cov / sd / sd[:, None])
+        return np.asarray((vectors * np.maximum(values, EPSILON) ** -0.5) @ vectors.T / sd)
 
 
 def _moments(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    shift = np.median(table[:: max(1, len(table) // 16)], axis=0)
-    total, products = np.zeros_like(shift), np.zeros((len(shift), len(shift)))
+    sample = np.sort(table[:: max(1, len(table) // 16)], axis=0)
+    m, shift = table.shape[1], sample[len(sample) // 2]
+    total, products = np.zeros(m), np.zeros((m, m))
     for rows in chunks(table):
         part = np.subtract(table[rows].T, shift[:, None], order="C")
         total += part.sum(1)
         products += part @ part.T
     offset = total / len(table)
-    return shift + offset, products / len(table) - np.outer(offset, offset)
+    return shift + offset, products / len(table) - offset * offset[:, None]
+
+
+def _varies(mean: np.ndarray, cov: np.ndarray) -> np.ndarray:
+    return np.asarray(cov.diagonal() > np.square(4 * EPSILON * mean))
+
+
+def _plainly_independent(mean: np.ndarray, cov: np.ndarray) -> bool:
+    """Whether every channel is complete, varies, and is far from following from the others."""
+    if not all(_varies(mean, cov).tolist()):
+        return False
+    sd = np.sqrt(cov.diagonal())
+    return all(0 < inflation < 1 / SUSPECT for inflation in inverse(cov / sd / sd[:, None]).diagonal().tolist())
 
 
 def _rounding_variances(table: np.ndarray) -> np.ndarray:
@@ -61,7 +71,7 @@ def _independent(table: np.ndarray, cov: np.ndarray, candidates: np.ndarray) -> 
     kept: list[int] = []
     rounding = None
     for c in candidates:
-        if left[c, c] < 1e-4:
+        if left[c, c] < SUSPECT:
             rounding = _rounding_variances(table) / sd**2 if rounding is None else rounding
             if left[c, c] < weights[c] ** 2 @ (5 * rounding + 1e-13):
                 continue
@@ -93,6 +103,8 @@ def screen(table: np.ndarray, names: tuple[str, ...], rng: np.random.Generator) 
     m, rows, read = table.shape[1], table, 1.0
     present, reasons = np.arange(m), {}
     mean, cov = _moments(table)
+    if _plainly_independent(mean, cov):
+        return Channels(present, mean, cov, np.eye(m), {}, read), table
     if np.isnan(mean).any():
         counts = len(table) - np.isnan(table).sum(0)
         low, high = np.fmin.reduce(table), np.fmax.reduce(table)
@@ -102,7 +114,7 @@ def screen(table: np.ndarray, names: tuple[str, ...], rng: np.random.Generator) 
         if len(present):
             rows, read = learning_rows(table, present, rng)
             mean[present], cov = _moments(rows)
-    varies = cov.diagonal() > (4 * EPSILON * mean[present]) ** 2 if len(present) else np.zeros(0, bool)
+    varies = _varies(mean[present], cov) if len(present) else np.zeros(0, bool)
     if not varies.any():
         raise ValueError(
             "no channel of X varies, or has more readings than X has channels; there is nothing to separate"

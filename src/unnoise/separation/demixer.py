@@ -7,13 +7,21 @@ import numpy as np
 
 from unnoise._kernels.propagation import SLOPE, propagate
 from unnoise._kernels.singles import RUN
-from unnoise._kernels.sources import COMPONENTS
-from unnoise.separation.blocks import aligned, padded
-from unnoise.separation.channels import chunks
-from unnoise.separation.densities import Mixtures
+from unnoise._kernels.sites import COMPONENTS
+from unnoise.separation.blocks import aligned, chunks, padded
 from unnoise.separation.gaps import by_pattern_size, fill
 
-SWEEPS = 2
+MAX_SWEEPS = 2
+
+
+def sweeps_for(error: np.ndarray, kappas: np.ndarray) -> int:
+    """How many sweeps bring the posterior means to within about 0.1% of their variance of the limit.
+
+    Each sweep shrinks what is left by about the share of a source's error that the other sources can explain.
+    """
+    own = error.diagonal()
+    share = ((np.square(error) @ (kappas - 1) - np.square(own) * (kappas - 1)) / np.maximum(own, 1e-30)).max()
+    return 0 if share < 0.001 else 1 if share < 0.03 else MAX_SWEEPS
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,8 +33,9 @@ class Demixer:
     linear: np.ndarray  # (sources, channels)
     error: np.ndarray  # the covariance of the linear outputs' error
     precision: np.ndarray  # the inverse of the channels' covariance
-    mixtures: Mixtures | None  # None for linear outputs
+    mixtures: np.ndarray | None  # None for linear outputs
     gains: np.ndarray  # from the scale of the mixtures to that of the results
+    sweeps: int  # for complete rows
 
     def _posterior(self, outputs: np.ndarray, errors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Posterior means and total variances, from linear outputs (sources, rows) and one or a stack of errors."""
@@ -35,11 +44,12 @@ class Demixer:
             return outputs, rows * errors.diagonal() if errors.ndim == 2 else errors.sum(0).diagonal()
         means, variances = aligned(n, padded(rows)), aligned(n, padded(rows))
         means[:, :rows] = outputs
-        triangle = errors[(..., *np.tril_indices(n))].T
+        triangle = errors[..., np.tri(n, dtype=bool)].T
         start = aligned(len(triangle), RUN if errors.ndim == 2 else padded(rows))
         start[:, : RUN if errors.ndim == 2 else rows] = triangle.reshape(len(triangle), -1)
         cov, work = aligned(1, len(triangle) * RUN), aligned(SLOPE + 1, max(n, COMPONENTS) * RUN)
-        propagate(means, variances, start, np.array(self.mixtures, np.float32), SWEEPS, cov, work)
+        sweeps = self.sweeps if errors.ndim == 2 else MAX_SWEEPS
+        propagate(means, variances, start, self.mixtures.astype(np.float32, order="C"), sweeps, cov, work)
         return means[:, :rows], variances[:, :rows].sum(1)
 
     def __call__(self, table: np.ndarray, tick: Callable[[], None]) -> tuple[np.ndarray, np.ndarray]:

@@ -4,42 +4,39 @@ from typing import NamedTuple
 
 import numpy as np
 
-from unnoise.separation.densities import Mixtures
+from unnoise.separation.matrices import inverse
+
+
+def arrangement(correlations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The order that puts the strongest source first, and the signs with which each raises its closest channel."""
+    columns, squares = correlations.T, np.square(correlations.T)
+    order = (-squares.sum(1)).argsort(kind="stable")
+    return order, np.copysign(1.0, columns[order, squares.argmax(1)[order]])
 
 
 class Found(NamedTuple):
     mixing: np.ndarray
     demixing: np.ndarray
     noise: np.ndarray  # in the units of Search.sensors
+    error: np.ndarray  # the covariance of the linear outputs' error
     kappas: np.ndarray  # of the linear outputs
     converged: bool
-    mixtures: Mixtures | None = None  # None where the sources are to be the linear outputs
+    mixtures: np.ndarray | None = None  # None where the sources are to be the linear outputs
 
-    def error(self, sensors: np.ndarray) -> np.ndarray:
-        """The covariance of the linear outputs' error."""
-        if self.mixtures:
-            return np.asarray(np.eye(len(self.demixing)) - self.demixing @ self.mixing)
-        leaks = self.demixing @ sensors
-        return np.asarray(leaks * self.noise @ leaks.T)
-
-    def cov(self, sensors: np.ndarray) -> np.ndarray:
-        """The covariance of the channels."""
-        if self.mixtures:
-            return np.asarray(self.mixing @ self.mixing.T + sensors * self.noise @ sensors.T)
-        return np.eye(len(sensors))
+    def precision(self, sensors: np.ndarray) -> np.ndarray:
+        """The inverse of the channels' covariance."""
+        if self.mixtures is None:
+            return np.eye(len(sensors))
+        return inverse(self.mixing @ self.mixing.T + sensors * self.noise @ sensors.T)
 
     def sizes(self) -> np.ndarray:
         """Each source's standard deviation in the samples, which differs from its density's if it has heavy tails."""
-        unseen = 1 - (self.demixing * self.mixing.T).sum(1)
-        return np.asarray(np.sqrt((self.demixing**2).sum(1) + unseen))
+        return np.asarray(np.sqrt(1 + np.vecdot(self.demixing, self.demixing - self.mixing.T)))
 
-    def arranged(self, correlations: np.ndarray) -> "Found":
-        """Put the strongest source first, and make each raise the channel that follows it most closely."""
-        order = np.argsort(-(correlations**2).sum(0), kind="stable")
-        signs = np.where(correlations.max(0) >= -correlations.min(0), 1.0, -1.0)[order]
-        mixtures = None
-        if self.mixtures:
-            weights, means, variances = (values[order] for values in self.mixtures)
-            mixtures = Mixtures(weights, means * signs[:, None], variances)
-        mixing, demixing = self.mixing[:, order] * signs, self.demixing[order] * signs[:, None]
-        return self._replace(mixing=mixing, demixing=demixing, kappas=self.kappas[order], mixtures=mixtures)
+    def arranged(self, order: np.ndarray, signs: np.ndarray) -> "Found":
+        turn, mixtures = np.eye(len(order))[order] * signs[:, None], None
+        if self.mixtures is not None:
+            mixtures = self.mixtures[:, order]
+            mixtures[1] *= signs[:, None]
+        mixing, demixing, error = self.mixing @ turn.T, turn @ self.demixing, turn @ self.error @ turn.T
+        return Found(mixing, demixing, self.noise, error, self.kappas[order], self.converged, mixtures)

@@ -2,54 +2,51 @@
 
 import numpy as np
 
+from unnoise._kernels.sources import CHI_SQUARED, LAGS, STRETCHED, cubed_autocorrelations
 from unnoise.separation.blocks import Blocks
-from unnoise.separation.scores import GAUSSIAN_SIZE, unit_rows
+from unnoise.separation.scores import description
 
 MAX_MEMORY = 20.0  # slow periodic sources are far from Gaussian, however few cycles there are
+STRETCH = 2048  # consecutive rows from which the dependence between neighbours is judged
 
 
-def _statistics(blocks: Blocks, unmixing: np.ndarray) -> np.ndarray:
-    """Chi-squared on three degrees of freedom for each output, from its skewness, kurtosis and mean magnitude."""
-    single, (y, square) = unmixing.astype(np.float32), blocks.scratch(len(unmixing), 2)
-    sums = np.zeros((4, len(unmixing)))
-    for block in blocks.data:
-        np.square(np.matmul(single, block, out=y), out=square)
-        sums += [np.vecdot(y, y), np.vecdot(square, y), np.vecdot(square, square), np.abs(y, out=y).sum(1)]
-    second, third, fourth, first = sums / blocks.rows
-    kurtosis = fourth / second**2 - 3
-    size = first / np.sqrt(second) - GAUSSIAN_SIZE * (1 - kurtosis / 24)
-    size_var = 1 - GAUSSIAN_SIZE**2 * (1 + 1 / 2 + 1 / 24)
-    return np.asarray(blocks.rows * (third**2 / second**3 / 6 + kurtosis**2 / 24 + size**2 / size_var))
+def first_stretch(rows: np.ndarray, whitening: np.ndarray) -> np.ndarray:
+    """The first rows, as (whitened channels, samples), in the form that `memory` takes."""
+    part = rows[:STRETCH].T.copy()
+    part -= part.sum(1, keepdims=True) / part.shape[1]
+    stretch = np.zeros((len(part), part.shape[1] + LAGS), np.float32)
+    stretch[:, :-LAGS] = whitening @ part
+    return stretch
 
 
-def memory(outputs: np.ndarray) -> np.ndarray:
+def memory(stretch: np.ndarray, unmixing: np.ndarray) -> np.ndarray:
     """By how much the dependence between neighbouring samples inflates the variance of each output's higher moments."""
-    power = np.abs(np.fft.rfft(outputs - outputs.mean(0), axis=0)) ** 2
-    correlations = np.abs(np.fft.irfft(power, axis=0)[:50])
-    return np.asarray(np.clip(2 * ((correlations / np.maximum(correlations[0], 1e-30)) ** 3).sum(0) - 1, 1, MAX_MEMORY))
+    sums = np.empty(len(unmixing))
+    cubed_autocorrelations(unmixing.astype(np.float32) @ stretch, sums)
+    return np.asarray(np.minimum(1 + 2 * sums, MAX_MEMORY))
 
 
-def chance_limit(count: int | np.ndarray) -> float | np.ndarray:
+def chance_limit(count: int) -> float:
     """The most non-Gaussianity that ICA, which seeks it out, finds by chance among so many Gaussian outputs."""
     return 17 + 4.0 * count
 
 
 def non_gaussianity(blocks: Blocks, unmixing: np.ndarray, stretch: np.ndarray) -> np.ndarray:
-    """Chi-squared for each output, or a lower bound where it is plainly large. `stretch` holds consecutive rows."""
-    unmixing, sample = unit_rows(unmixing), blocks.head(10_000)
-    statistics = _statistics(sample, unmixing)
-    doubtful = np.flatnonzero(statistics < MAX_MEMORY * chance_limit(len(unmixing)))
-    if len(doubtful):
-        if sample is not blocks:
-            statistics[doubtful] = _statistics(blocks, unmixing[doubtful])
-        # An output further from Gaussian than this is separable, whatever its dependence in time.
-        mild = doubtful[statistics[doubtful] < 0.05 * blocks.rows]
-        statistics[mild] /= memory(stretch @ unmixing[mild].T)
-    return statistics
+    """Chi-squared for each output, or a lower bound where it is plainly large."""
+    sample = blocks.head(10_000)
+    described = description(sample, unmixing)
+    plain, statistics = described[CHI_SQUARED], described[STRETCHED]
+    if sample is not blocks and (doubtful := plain < MAX_MEMORY * chance_limit(len(unmixing))).any():
+        described[:, doubtful] = description(blocks, unmixing[doubtful])
+    # An output further from Gaussian than this is separable, whatever its dependence in time.
+    mild = (plain < min(0.05 * blocks.rows, MAX_MEMORY * chance_limit(len(unmixing)))).nonzero()[0]
+    if len(mild):
+        statistics[mild] /= memory(stretch, unmixing[mild])
+    return np.asarray(statistics)
 
 
-def too_gaussian(statistics: np.ndarray) -> np.ndarray:
+def too_gaussian(statistics: np.ndarray) -> list[int]:
     """The indices of the outputs that may be Gaussian."""
-    order = np.argsort(statistics)
-    within = np.flatnonzero(statistics[order] < chance_limit(np.arange(1, len(order) + 1)))
-    return np.sort(order[: within[-1] + 1 if len(within) else 0])
+    order = statistics.argsort().tolist()
+    count = next((k for k in range(len(order), 0, -1) if statistics[order[k - 1]] < chance_limit(k)), 0)
+    return sorted(order[:count])

@@ -3,25 +3,18 @@
 The search is not over A but over loadings B = A (I - N)^(-1/2), where N is the covariance of the noise in the best
 unbiased estimate u = U x of B's factors. Then u has unit covariance whatever the noise, so that a change of noise
 leaves the fit to the data's covariance alone, and ICA gives B nearly at once. The Wiener output is (I - N)^(1/2) u
-and N is also its error covariance.
+and N is also its error covariance. A noise variance is measured as a share of what the other channels cannot predict
+of its channel, which it cannot exceed.
 """
-
-from functools import cached_property
 
 import numpy as np
 
-# A noise variance is measured as a share of what the other channels cannot predict of its channel, which it cannot
-# exceed. The shares' logarithms have a Student's t prior about their mean, with this scale.
-NOISE_SPREAD = 0.7
-REPULSION = 1.0  # the weight of log det(I - N) in the prior, which keeps the mixing matrix from losing rank
+from unnoise.separation.matrices import inverse_and_log_det
+
+# The weight of log det(I - N) in the prior, which keeps the mixing matrix from losing rank. The noise's own prior
+# offsets it.
+REPULSION = 1.0
 SILENCE = -40.0  # a log noise variance that stands for none
-
-
-def noise_prior(log_noise: np.ndarray) -> tuple[float, np.ndarray]:
-    """The log prior and its gradient. It leans towards more noise, which offsets REPULSION, until near silence."""
-    uneven, noise = (log_noise - log_noise.mean()) / NOISE_SPREAD, np.exp(log_noise)
-    pull, level = 4 * uneven / (3 + uneven**2) / NOISE_SPREAD, noise.sum() + 1e-12
-    return 2 * np.log(level) - 2 * np.log1p(uneven**2 / 3).sum(), 2 * noise / level - pull + pull.mean()
 
 
 def split(vector: np.ndarray, m: int, n: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -36,30 +29,24 @@ class Geometry:
         m, n = loadings.shape
         self.loadings, self.noise, self.axes = loadings, noise, sensors * np.sqrt(noise)
         if m == n:
-            self.unmixing, self.residual = np.linalg.inv(loadings), np.zeros((m, m))
-            self.log_det = 2 * np.linalg.slogdet(loadings)[1]
+            self.unmixing, log_det = inverse_and_log_det(loadings)
         else:
             basis, triangle = np.linalg.qr(loadings, "complete")
-            factor = np.linalg.qr(self.axes.T @ basis[:, n:]).R
-            rest = np.linalg.solve(factor.T, basis[:, n:].T)
+            within, log_det = inverse_and_log_det(triangle[:n])
+            outside, log_noise_det = inverse_and_log_det(np.linalg.qr(self.axes.T @ basis[:, n:], "r"))
+            rest, pseudo = outside.T @ basis[:, n:].T, within @ basis[:, :n].T
             self.residual = rest.T @ rest  # the precision of what the loadings cannot explain
-            pseudo = np.linalg.solve(triangle[:n], basis[:, :n].T)
             self.unmixing = pseudo - pseudo @ self.axes @ (rest @ self.axes).T @ rest
-            self.log_det = 2 * (np.log(np.abs(triangle.diagonal())).sum() + np.log(np.abs(factor.diagonal())).sum())
-        self.leaks = self.unmixing @ self.axes
+            log_det += log_noise_det
+        self.log_det, self.leaks = 2 * log_det, self.unmixing @ self.axes
         self.error = self.leaks @ self.leaks.T
         self.shares, self.vectors = np.linalg.eigh(self.error)
-
-    @property
-    def feasible(self) -> bool:
-        return bool(self.shares[-1] < 1 - 1e-6)
-
-    @cached_property
-    def root(self) -> np.ndarray:
-        """(I - N)^(1/2)."""
-        return np.asarray((self.vectors * np.sqrt(1 - self.shares)) @ self.vectors.T)
+        self.feasible = bool(self.shares[-1] < 1 - 1e-6)
+        if self.feasible:
+            self.roots = np.sqrt(1 - self.shares)
+            self.root = (self.vectors * self.roots) @ self.vectors.T  # (I - N)^(1/2)
+            self._rates = -1 / (self.roots + self.roots[:, None])
 
     def root_change(self, rotated: np.ndarray) -> np.ndarray:
         """The change of `root` with a change of N, or a stack of them, given in the basis of N's eigenvectors."""
-        roots = np.sqrt(1 - self.shares)
-        return np.asarray(self.vectors @ (rotated / -np.add.outer(roots, roots)) @ self.vectors.T)
+        return np.asarray(self.vectors @ (rotated * self._rates) @ self.vectors.T)

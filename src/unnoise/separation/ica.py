@@ -1,15 +1,25 @@
 """KL-divergence ICA on whitened samples: solve E[phi(y) y'] = I for y = W x, with generalised Gaussian scores."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from unnoise.separation.ascent import Point, ascend
+from unnoise._kernels.sources import COST, LOPSIDED, PRECISION, PULL, SLOPE
+from unnoise.separation.ascent import ascend, first_point
 from unnoise.separation.blocks import Blocks
-from unnoise.separation.scores import Contrasts, Scores, learn_contrasts, learn_shapes, unit_rows
+from unnoise.separation.matrices import PairSolver, diagonal, inverse, inverse_and_log_det, orthonormal, unit_rows
+from unnoise.separation.scores import (
+    averages,
+    contrasts_of,
+    description,
+    learn_contrasts,
+    learn_shapes,
+    robust_contrasts,
+)
 
-LEAST_CURVATURE = 0.01
+SKEW_WEIGHT = 0.1  # makes the score y^2 about as noisy as the robust one
 
 
 class Solution(NamedTuple):
@@ -18,79 +28,96 @@ class Solution(NamedTuple):
     converged: bool
 
 
-def _orthonormal(matrix: np.ndarray) -> np.ndarray:
-    values, vectors = np.linalg.eigh(matrix @ matrix.T)
-    return np.asarray((vectors / np.sqrt(np.maximum(values, 1e-12 * values[-1]))) @ vectors.T @ matrix)
+def _lopsided(blocks: Blocks, unmixing: np.ndarray, rivals: np.ndarray | float) -> np.ndarray:
+    """Which outputs are skewed beyond chance, and pinned down by that better than by scores of these precisions."""
+    return np.asarray(description(blocks, unmixing)[LOPSIDED] > np.maximum(np.abs(rivals), 30 / blocks.rows))
+
+
+def _fixed_point(
+    blocks: Blocks, rotation: np.ndarray, white: np.ndarray, skew: float | None, tick: Callable[[], None]
+) -> tuple[np.ndarray, np.ndarray, bool]:
+    """Hyvarinen's steps, which need not know the kind of each source. `white` whitens these blocks.
+
+    With `skew`, an output takes the score y^2 where that beats this share of the symmetric score's precision; at 0
+    they all take it, and only the skewed ones need settle.
+    Also returns those precisions, and whether the steps settled.
+    """
+    contrasts, change = robust_contrasts(len(rotation)), 1.0
+    for _ in range(40):
+        tick()
+        means, products = averages(blocks, rotation @ white, contrasts, 1 if skew is None else 3)
+        cross = products[0]
+        diagonal(cross)[:] -= means[SLOPE]
+        watched: np.ndarray | slice = slice(None)
+        if skew is not None:
+            chosen = _lopsided(blocks, rotation @ white, skew * means[PRECISION])
+            chosen, watched = (chosen, watched) if skew else (watched, chosen)
+            cross[chosen] = SKEW_WEIGHT * products[2, chosen]
+        turn = orthonormal(cross)
+        rotation = turn @ rotation
+        before, change = change, 1 - min(map(abs, turn.diagonal()[watched].tolist()), default=1.0)
+        if change < 1e-5 or change < before < 1e-3:  # steps are short near a saddle too, but there they grow
+            return rotation, means[PRECISION], True
+    return rotation, means[PRECISION], False
+
+
+def _rotate(
+    blocks: Blocks, rotation: np.ndarray, white: np.ndarray, tick: Callable[[], None]
+) -> tuple[np.ndarray, bool]:
+    """The symmetric score can settle on mixtures of skewed sources. Skewness alone leads away from those."""
+    rotation, precisions, settled = _fixed_point(blocks, rotation, white, None, tick)
+    if _lopsided(blocks, rotation @ white, precisions).any():
+        for skew in 0.0, 1.0:
+            rotation, _, settled = _fixed_point(blocks, rotation, white, skew, tick)
+    return rotation, settled
 
 
 def rotate(blocks: Blocks, start: np.ndarray, tick: Callable[[], None]) -> np.ndarray:
-    """A rough orthogonal solution by Hyvarinen's fixed-point steps, which need not know the kind of each source."""
-    n = len(start)
-    unmixing, sample = _orthonormal(start), blocks.head(max(4000, 300 * n))
-    for part in (sample, blocks):
-        scores = Scores(part, Contrasts.robust(n))
-        white = np.linalg.inv(np.linalg.cholesky(part.second_moments() + 1e-3 * np.eye(start.shape[1])))
-        unmixing = _orthonormal(unmixing @ np.linalg.inv(white))
-        for _ in range(40):
-            tick()
-            found = scores.averages(unmixing @ white)
-            turn = _orthonormal(found.cross - np.diag(found.slope))
-            unmixing = turn @ unmixing
-            if settled := np.abs(turn.diagonal()).min() > 0.999:
-                break
-        unmixing = _orthonormal(unmixing @ white)
-        if settled or sample is blocks:
-            break
-    return unmixing
-
-
-class PairSolver:
-    """Divides by the Hessian that couples only E_ij and E_ji, by [[h_ij, 1], [1, h_ji]], for a change (I + E) W."""
-
-    def __init__(self, curvature: np.ndarray) -> None:
-        least = (curvature + curvature.T - np.sqrt((curvature - curvature.T) ** 2 + 4)) / 2
-        lifted = curvature + np.maximum(LEAST_CURVATURE - least, 0)
-        self.other = 1 / (lifted * lifted.T - 1)
-        np.fill_diagonal(self.other, 0)
-        self.own = lifted.T * self.other
-
-    def __call__(self, gradient: np.ndarray) -> np.ndarray:
-        """The off-diagonal part of the step, for one gradient or a stack."""
-        return np.asarray(self.own * gradient - self.other * gradient.swapaxes(-1, -2))
+    """A rough orthogonal solution, from a sample of the rows if that settles."""
+    rotation, sample, identity = orthonormal(start), blocks.head(max(4000, 300 * len(start))), np.eye(len(start))
+    if sample is not blocks:
+        root = np.linalg.cholesky(sample.second_moments() + 1e-3 * identity)
+        white = inverse(root)
+        rotation, settled = _rotate(sample, orthonormal(rotation @ root), white, tick)
+        rotation = orthonormal(rotation @ white)
+        if settled:
+            return rotation
+    return _rotate(blocks, rotation, identity, tick)[0]
 
 
 class Likelihood:
     """log|W| - E sum_i gain_i G(y_i), with gains that make E[phi(y_i) y_i] = 1 at the start."""
 
-    def __init__(self, blocks: Blocks, contrasts: Contrasts) -> None:
-        self.n, self.scores = len(contrasts.shapes), Scores(blocks, contrasts)
+    def __init__(self, blocks: Blocks, contrasts: np.ndarray) -> None:
+        self.blocks, self.contrasts, self.n = blocks, contrasts, contrasts.shape[1]
         self.gains: np.ndarray | None = None
 
-    def relative_gradient(self, unmixing: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
-        """The value, I - E[phi(y) y'] and E[phi'(y_i) y_j^2]."""
-        found = self.scores.averages(unmixing, curved=True)
+    def __call__(self, position: np.ndarray) -> "Unmixing | None":
+        matrix = position.reshape(self.n, self.n)
+        means, products = averages(self.blocks, matrix, self.contrasts, 2)
         if self.gains is None:
-            self.gains = 1 / found.cross.diagonal()
-        value = np.linalg.slogdet(unmixing)[1] - self.gains @ found.cost
-        return value, np.eye(self.n) - self.gains[:, None] * found.cross, self.gains[:, None] * found.curvature
+            self.gains = 1 / means[PULL]
+        cost = float(self.gains @ means[COST])
+        return Unmixing(matrix, cost, products * self.gains[:, None]) if math.isfinite(cost) else None
 
-    def __call__(self, position: np.ndarray) -> Point | None:
-        n = self.n
-        unmixing = position.reshape(n, n)
-        value, gradient, curvature = self.relative_gradient(unmixing)
-        if not np.isfinite(value):
-            return None
-        mixing, pairs = np.linalg.inv(unmixing), PairSolver(curvature)
-        scale_curvature = np.maximum(1 + curvature.diagonal(), 0.3)
 
-        def solve(vector: np.ndarray) -> np.ndarray:
-            relative = vector.reshape(n, n) @ unmixing.T
-            return ((pairs(relative) + np.diag(relative.diagonal() / scale_curvature)) @ unmixing).ravel()
+class Unmixing:
+    """One point of a likelihood. `products` holds E[phi(y) y'] and E[phi'(y_i) y_j^2]."""
 
-        def reach(step: np.ndarray) -> float:
-            return float(2 * np.abs(step.reshape(n, n) @ mixing).max())
+    def __init__(self, matrix: np.ndarray, cost: float, products: np.ndarray) -> None:
+        self.matrix, self.position = matrix, matrix.ravel()
+        self.mixing, log_det = inverse_and_log_det(matrix)
+        self.value, self.relative = log_det - cost, -products[0]
+        diagonal(self.relative)[:] += 1
+        self.gradient = (self.relative @ self.mixing.T).ravel()
+        self.pairs = PairSolver(products[1])
+        diagonal(self.pairs.own)[:] = 1 / np.maximum(1 + products[1].diagonal(), 0.3)
 
-        return Point(position, value, (gradient @ mixing.T).ravel(), solve, reach)
+    def solve(self, vector: np.ndarray) -> np.ndarray:
+        return np.asarray(self.pairs(vector.reshape(self.matrix.shape) @ self.matrix.T) @ self.matrix).ravel()
+
+    def reach(self, step: np.ndarray) -> float:
+        return 2 * float(np.abs(step.reshape(self.matrix.shape) @ self.mixing).max())
 
 
 Solver = Callable[[Likelihood, np.ndarray, float, Callable[[], None]], tuple[np.ndarray, bool]]
@@ -100,26 +127,25 @@ def quasi_newton(
     likelihood: Likelihood, start: np.ndarray, tolerance: float, tick: Callable[[], None]
 ) -> tuple[np.ndarray, bool]:
     point, converged = ascend(likelihood, start.ravel(), tolerance, 1000, tick)
-    return point.position.reshape(start.shape), converged
+    return point.matrix, converged
 
 
 def natural_gradient(
     likelihood: Likelihood, start: np.ndarray, tolerance: float, tick: Callable[[], None]
 ) -> tuple[np.ndarray, bool]:
     """Amari's W += rate (I - E[phi(y) y']) W. The rate falls whenever a step overshoots."""
-    unmixing, rate = start, 0.5
-    value, gradient, curvature = likelihood.relative_gradient(unmixing)
+    point, rate = first_point(likelihood, start.ravel()), 0.5
     for _ in range(20_000):
         tick()
-        if np.vdot(gradient, PairSolver(curvature)(gradient)) + np.sum(gradient.diagonal() ** 2) < 2 * tolerance:
-            return unmixing, True
-        trial = unmixing + rate * gradient @ unmixing
-        found = likelihood.relative_gradient(trial)
-        if found[0] > value - 1e-6 and np.vdot(found[1], gradient) > -0.5 * np.vdot(gradient, gradient):
-            unmixing, (value, gradient, curvature), rate = trial, found, min(1.05 * rate, 1.0)
+        gradient = point.relative
+        if np.vdot(gradient, point.pairs(gradient)) < 2 * tolerance:
+            return point.matrix, True
+        trial = likelihood((point.matrix + rate * gradient @ point.matrix).ravel())
+        if trial and trial.value > point.value - 1e-6 and np.vdot(trial.relative + 0.5 * gradient, gradient) > 0:
+            point, rate = trial, min(1.05 * rate, 1.0)
         else:
             rate /= 2
-    return unmixing, False
+    return point.matrix, False
 
 
 SOLVERS: dict[str, Solver] = {"quasi-newton": quasi_newton, "natural-gradient": natural_gradient}
@@ -132,15 +158,18 @@ def solve_ica(
     # A step that gains this much moves the answer by about a fiftieth of its sampling error.
     unmixing, tolerance = unit_rows(start), 2e-4 * start.size / blocks.worth
     if given is not None:
-        contrasts = Contrasts.of(np.sort(given)[np.argsort(np.argsort(learn_shapes(blocks, start)[1]))])
-        precisions = Scores(blocks, contrasts).averages(unmixing).precision()
+        contrasts = contrasts_of(np.sort(given)[np.argsort(np.argsort(learn_shapes(blocks, start)[1]))])
+        precisions = averages(blocks, unmixing, contrasts)[0][PRECISION]
     else:
         contrasts, precisions = learn_contrasts(blocks, unmixing)
         for _ in range(4):
-            unmixing = unit_rows(solver(Likelihood(blocks, contrasts), unmixing, 300 * tolerance, tick)[0])
-            flat = contrasts.shapes > 2
+            rough = solver(Likelihood(blocks, contrasts), unmixing, 300 * tolerance, tick)[0]
+            if np.may_share_memory(rough, unmixing):  # no step was taken
+                break
+            unmixing = unit_rows(rough)
+            flat = (contrasts[0] > 2).tolist()
             contrasts, precisions = learn_contrasts(blocks, unmixing)
-            if np.array_equal(flat, contrasts.shapes > 2):
+            if flat == (contrasts[0] > 2).tolist():
                 break
     unmixing, converged = solver(Likelihood(blocks, contrasts), unmixing, tolerance, tick)
     return Solution(unit_rows(unmixing), 1 + np.abs(precisions), converged)

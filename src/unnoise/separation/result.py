@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from unnoise.separation.channels import chunks
+from unnoise.separation.blocks import chunks
 from unnoise.separation.demixer import Demixer
 from unnoise.separation.progress import Progress
 from unnoise.series import Labels, as_table

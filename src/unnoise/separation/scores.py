@@ -1,89 +1,58 @@
-"""Generalised Gaussian score functions: their averages over the samples, and the choice of one for each source."""
+"""Generalised Gaussian score functions: their averages over the samples, and the choice of one for each source.
+
+Contrasts are arrays (shapes, corners), for G(y) = (y^2 + corner^2)^(shape / 2). The score is proportional to G'.
+"""
 
 import math
 from functools import cache
-from typing import NamedTuple
 
 import numpy as np
 
-from unnoise._kernels.sources import power_scores
+from unnoise._kernels.sources import GAUSSIAN_SIZE, LOPSIDED, PRECISION, SD, SIZE, average_scores, describe
 from unnoise.separation.blocks import Blocks
 
 SHAPES = (0.6, 8.0)  # the range of learnt shapes
 NEARLY_GAUSSIAN = (1.6, 2.6)  # learnt shapes stay out of this range, in which the scores are almost linear
-GAUSSIAN_SIZE = math.sqrt(2 / math.pi)
+_GENTLE = np.array([[0.4, NEARLY_GAUSSIAN[1]], [1.5, 0.01]])  # the contrasts with a round peak and with soft tails
 
 
-class Contrasts(NamedTuple):
-    """G(y) = (y^2 + corner^2)^(shape / 2) for each output. The score is proportional to G'."""
-
-    shapes: np.ndarray
-    corners: np.ndarray
-
-    @classmethod
-    def of(cls, shapes: np.ndarray) -> "Contrasts":
-        """With each cusp rounded just enough to give its score a finite slope."""
-        return cls(shapes, np.maximum(0.01, 0.4 * (1.5 - shapes)))
-
-    @classmethod
-    def robust(cls, n: int) -> "Contrasts":
-        return cls(np.ones(n), np.ones(n))
+def contrasts_of(shapes: np.ndarray) -> np.ndarray:
+    """With each cusp rounded just enough to give its score a finite slope."""
+    return np.array([shapes, np.maximum(0.01, 0.6 - 0.4 * shapes)])
 
 
-class Averages(NamedTuple):
-    """Means over the samples, for the contrast G of each output y."""
-
-    cost: np.ndarray  # G(y_i)
-    slope: np.ndarray  # G''(y_i)
-    square: np.ndarray  # G'(y_i)^2
-    size: np.ndarray  # |y_i|
-    cross: np.ndarray  # G'(y_i) y_j
-    curvature: np.ndarray  # G''(y_i) y_j^2
-
-    def precision(self) -> np.ndarray:
-        """How well each score pins down its output: kappa - 1 for the true score, and negative if it repels."""
-        pull = self.cross.diagonal()
-        margin = self.slope - pull
-        return np.asarray(margin * np.abs(margin) / np.maximum(self.square - pull**2, 1e-4 * self.square))
+def robust_contrasts(n: int) -> np.ndarray:
+    return np.ones((2, n))
 
 
-class Scores:
-    """Passes over the samples."""
-
-    def __init__(self, blocks: Blocks, contrasts: Contrasts) -> None:
-        self.blocks = blocks
-        self.contrast = np.column_stack([contrasts.shapes / 2, contrasts.corners**2])
-        self.scratch = blocks.scratch(len(self.contrast), 3)
-
-    def averages(self, unmixing: np.ndarray, curved: bool = False) -> Averages:
-        n, single = len(unmixing), unmixing.astype(np.float32)
-        y, score, slope = self.scratch
-        sums, cross, curvature = np.zeros((n, 4)), np.zeros((n, n)), np.zeros((n, n))
-        for block, count in self.blocks:
-            np.matmul(single, block, out=y)
-            power_scores(y, count, self.contrast, score, slope, sums)
-            cross += score @ y.T
-            if curved:
-                curvature += slope @ np.square(y, out=y).T
-        rows = self.blocks.rows
-        cost, slope, square, size = sums.T / rows
-        return Averages(cost, slope, square, size, cross / rows, curvature / rows)
+def averages(
+    blocks: Blocks, unmixing: np.ndarray, contrasts: np.ndarray, products: int = 0
+) -> tuple[np.ndarray, np.ndarray]:
+    """The means and so many of the products of `average_scores`, for one array of contrasts or a stack."""
+    n = len(unmixing)
+    stack = contrasts.reshape(-1, 2, n)
+    means, matrices = np.zeros((len(stack), 4, n)), np.zeros((products, n, n))
+    average_scores(*blocks.seen_through(unmixing), stack, means, matrices)
+    return means if contrasts.ndim == 3 else means[0], matrices
 
 
-def unit_rows(matrix: np.ndarray) -> np.ndarray:
-    return np.asarray(matrix / np.linalg.norm(matrix, axis=1, keepdims=True))
+def description(blocks: Blocks, unmixing: np.ndarray) -> np.ndarray:
+    """The rows of `describe`."""
+    out = np.zeros((LOPSIDED + 1, len(unmixing)))
+    describe(*blocks.seen_through(unmixing), out)
+    return out
+
+
+def _size(shape: float) -> float:
+    return math.exp(math.lgamma(2 / shape) - (math.lgamma(1 / shape) + math.lgamma(3 / shape)) / 2)
 
 
 @cache
-def _size_by_shape() -> tuple[np.ndarray, np.ndarray]:
-    shapes = np.geomspace(*SHAPES, 60)
-    ratios = [math.exp(math.lgamma(2 / b) - (math.lgamma(1 / b) + math.lgamma(3 / b)) / 2) for b in shapes]
-    return np.array(ratios), shapes
-
-
-def _matched_shapes(sizes: np.ndarray) -> np.ndarray:
-    shapes = np.interp(sizes, *_size_by_shape())
-    return np.where(shapes < 2, np.minimum(shapes, NEARLY_GAUSSIAN[0]), np.maximum(shapes, NEARLY_GAUSSIAN[1]))
+def _shape_by_size() -> tuple[np.ndarray, np.ndarray]:
+    """A table that jumps over the nearly Gaussian shapes."""
+    peaked, flat = np.geomspace(SHAPES[0], NEARLY_GAUSSIAN[0], 30), np.geomspace(NEARLY_GAUSSIAN[1], SHAPES[1], 30)
+    sizes = [*map(_size, peaked), GAUSSIAN_SIZE, np.nextafter(GAUSSIAN_SIZE, 1), *map(_size, flat)]
+    return np.array(sizes), np.concatenate([peaked, NEARLY_GAUSSIAN, flat])
 
 
 def learn_shapes(blocks: Blocks, unmixing: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -91,18 +60,16 @@ def learn_shapes(blocks: Blocks, unmixing: np.ndarray) -> tuple[np.ndarray, np.n
 
     Also by how many standard errors that ratio lies on the flat side of a Gaussian's.
     """
-    sizes = Scores(blocks, Contrasts.robust(len(unmixing))).averages(unit_rows(unmixing)).size
-    return _matched_shapes(sizes), (sizes - GAUSSIAN_SIZE) * math.sqrt(blocks.rows / (1 - 3 / math.pi))
+    sizes = description(blocks, unmixing)[SIZE]
+    return np.interp(sizes, *_shape_by_size()), (sizes - GAUSSIAN_SIZE) * math.sqrt(blocks.rows / (1 - 3 / math.pi))
 
 
-def learn_contrasts(blocks: Blocks, unmixing: np.ndarray) -> tuple[Contrasts, np.ndarray]:
+def learn_contrasts(blocks: Blocks, unmixing: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The matched shape, unless a rounder peak or gentler tails do better on the samples. Also their precisions."""
-    sample, n = blocks.head(20_000), len(unmixing)
-    unit = unmixing / np.sqrt((unmixing @ sample.second_moments() * unmixing).sum(1, keepdims=True) + 1e-6)
-    robust = Scores(sample, Contrasts.robust(n)).averages(unit)
-    shapes = _matched_shapes(robust.size)
-    gentle = Contrasts(np.where(shapes < 2, 0.4, NEARLY_GAUSSIAN[1]), np.where(shapes < 2, 1.5, 0.01))
-    choices = [Contrasts.of(shapes), gentle, Contrasts.robust(n)]
-    precisions = np.array([*(Scores(sample, c).averages(unit).precision() for c in choices[:2]), robust.precision()])
+    sample, each = blocks.head(20_000), np.arange(len(unmixing))
+    described = description(sample, unmixing)
+    shapes = np.interp(described[SIZE], *_shape_by_size())
+    choices = np.array([contrasts_of(shapes), _GENTLE.take(shapes > 2, axis=1), robust_contrasts(len(each))])
+    precisions = averages(sample, unmixing / np.maximum(described[SD], 1e-3)[:, None], choices)[0][:, PRECISION]
     best = precisions.argmax(0)
-    return Contrasts(*np.array(choices)[best, :, np.arange(n)].T), precisions.max(0)
+    return choices[best, :, each].T.copy(), precisions[best, each]

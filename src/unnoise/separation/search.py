@@ -1,20 +1,31 @@
 """From whitened samples to a fitted mixture: the start from ICA, and the plain or noisy fit."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from unnoise.separation.blocks import Blocks, whitened
 from unnoise.separation.channels import Channels
-from unnoise.separation.densities import Quadrature
-from unnoise.separation.factors import Factors, analyse, freedom
+from unnoise.separation.factors import FactorAnalysis, Factors, freedom
 from unnoise.separation.found import Found
-from unnoise.separation.gaussianity import memory, non_gaussianity, too_gaussian
-from unnoise.separation.ica import Solver, quasi_newton, rotate, solve_ica
-from unnoise.separation.noisy import NoisyFit, beats_ica, evidence_of_noise, fit_noisy, noiseless_rival
-from unnoise.separation.scores import learn_shapes, unit_rows
+from unnoise.separation.gaussianity import first_stretch, memory, non_gaussianity, too_gaussian
+from unnoise.separation.ica import Solution, Solver, quasi_newton, rotate, solve_ica
+from unnoise.separation.matrices import inverse, unit_rows
+from unnoise.separation.noisy import (
+    NoisyFit,
+    agrees_with_ica,
+    beats_ica,
+    collapsed,
+    evidence_of_noise,
+    fit_noisy,
+    noiseless_rival,
+)
+from unnoise.separation.scores import learn_shapes
+
+# Noise for which the data hold no evidence may still be there. Over signal-to-noise ratios from 5 to 45 dB it is on
+# average this share of what the noisy fit finds.
+UNSEEN_NOISE = 0.4
 
 
 class Start(NamedTuple):
@@ -24,7 +35,7 @@ class Start(NamedTuple):
 
 
 def _best(fits: list[NoisyFit]) -> NoisyFit:
-    return max(fits, key=lambda fit: fit.point.value)
+    return max(fits, key=lambda fit: fit.value)
 
 
 class Search:
@@ -36,19 +47,20 @@ class Search:
         self.whitening, self.tick = channels.whitening(), tick
         mean = channels.mean[channels.kept]
         self.m, self.blocks = len(mean), whitened(rows, mean, self.whitening)
-        self.stretch = (rows[:2048] - mean) @ self.whitening.T
-        self.noise_units = 1 / (self.whitening**2).sum(0)
+        self.stretch = first_stretch(rows, self.whitening)
+        self.noise_units = 1 / np.vecdot(self.whitening.T, self.whitening.T)
         self.sensors = self.whitening * np.sqrt(self.noise_units)
+        self.analysis = FactorAnalysis(self.sensors, len(rows))
         self.draw = rng.normal(size=(self.m, self.m))
         self._starts: dict[int, Start] = {}
         self._fits: dict[int, NoisyFit] = {}
 
     def start(self, n: int) -> Start:
         if n not in self._starts:
-            factors = analyse(self.sensors, n, self.blocks.rows)
+            factors = self.analysis.factors(n)
             rotation = rotate(self.blocks.within(factors.subspace), self.draw[:n, :n], self.tick)
-            span = memory(self.stretch @ (rotation @ factors.subspace).T).mean()
-            self._starts[n] = Start(factors, rotation, replace(self.blocks, memory=span))
+            span = sum(memory(self.stretch, rotation @ factors.subspace).tolist()) / n
+            self._starts[n] = Start(factors, rotation, self.blocks._replace(memory=span))
         return self._starts[n]
 
     def non_gaussianity(self, demixing: np.ndarray) -> np.ndarray:
@@ -57,19 +69,18 @@ class Search:
     def _shapes(self, unmixing: np.ndarray) -> np.ndarray:
         """Each output's shape. One that looks Gaussian is taken to be a drowned source of the prevailing kind."""
         (shapes, flatness), unclear = learn_shapes(self.blocks, unmixing), too_gaussian(self.non_gaussianity(unmixing))
-        unclear = unclear[np.abs(flatness[unclear]) < 2.5 + 0.2 * len(unclear)]
-        shapes[unclear] = 4.0 if np.clip(flatness, -10, 10).sum() > 0 else 1.0
+        if unclear := [k for k in unclear if abs(flatness[k]) < 2.5 + 0.2 * len(unclear)]:
+            shapes[unclear] = 4.0 if np.clip(flatness, -10, 10).sum() > 0 else 1.0
         return shapes
 
     def _fit_from(self, start: Start, unmixing: np.ndarray) -> NoisyFit:
         """Fitted again if the Wiener outputs, which are cleaner than ICA's, show a source to be of the other kind."""
         blocks, noise, shapes = start.blocks, start.factors.noise, self._shapes(unmixing)
         fits = [fit_noisy(blocks, self.sensors, unmixing.T, noise, shapes, self.tick)]
-        geometry = fits[0].parts()[0]
-        revised, flatness = learn_shapes(blocks, geometry.root @ geometry.unmixing)
+        revised, flatness = learn_shapes(blocks, fits[0].wiener)
         if (changed := ((revised > 2) != (shapes > 2)) & (np.abs(flatness) > 2)).any():
             shapes = np.where(changed, revised, shapes)
-            fits.append(fit_noisy(blocks, self.sensors, geometry.loadings, noise, shapes, self.tick))
+            fits.append(fit_noisy(blocks, self.sensors, fits[0].geometry.loadings, noise, shapes, self.tick))
         return _best(fits)
 
     def noisy_fit(self, n: int) -> NoisyFit:
@@ -85,25 +96,29 @@ class Search:
             self._fits[n] = _best(fits)
         return self._fits[n]
 
+    def _linear(self, solution: Solution, subspace: np.ndarray, noise: np.ndarray, feared: np.ndarray) -> Found:
+        """The outputs of ICA within a subspace. Their error is worked out for the noise `feared`."""
+        demixing = solution.unmixing @ subspace
+        mixing, leaks = subspace.T @ inverse(solution.unmixing), demixing @ self.sensors
+        return Found(mixing, demixing, noise, leaks * feared @ leaks.T, solution.kappas, solution.converged)
+
     def plain(self, n: int, shapes: np.ndarray | None, solver: Solver) -> Found:
         factors, rotation, blocks = self.start(n)
         solution = solve_ica(blocks.within(factors.subspace), rotation, shapes, solver, self.tick)
-        mixing = factors.subspace.T @ np.linalg.inv(solution.unmixing)
         noise = factors.noise if n < self.m else np.zeros(n)
-        return Found(mixing, solution.unmixing @ factors.subspace, noise, solution.kappas, solution.converged)
+        return self._linear(solution, factors.subspace, noise, noise)
 
     def noisy(self, n: int) -> Found:
         fit = self.noisy_fit(n)
-        geometry, mixtures = fit.parts()
-        kappas = 1 + Quadrature(mixtures.blurred(geometry.error.diagonal())).excess_information()
+        geometry = fit.geometry
+        if collapsed(fit) and not agrees_with_ica(fit, (plain := self.plain(n, None, quasi_newton)).demixing):
+            return plain
         if (rival := noiseless_rival(fit, self.tick)) is None:
-            mixing, demixing = geometry.loadings @ geometry.root, geometry.root @ geometry.unmixing
-            return Found(mixing, demixing, geometry.noise, kappas, fit.converged, mixtures)
-        unmixing = rival.parts()[0].unmixing
-        plain = solve_ica(fit.problem.blocks, unmixing, None, quasi_newton, self.tick)
-        unmixing, converged = (
-            (unmixing, rival.converged) if beats_ica(rival, plain) else (plain.unmixing, plain.converged)
-        )
-        unmixing = unit_rows(unmixing)
-        noise = geometry.noise * max(evidence_of_noise(fit, rival), 0.0)
-        return Found(np.linalg.inv(unmixing), unmixing, noise, kappas, converged)
+            mixing = geometry.loadings @ geometry.root
+            return Found(mixing, fit.wiener, geometry.noise, geometry.error, fit.kappas, fit.converged, fit.mixtures)
+        solution = solve_ica(fit.problem.blocks, rival.geometry.unmixing, None, quasi_newton, self.tick)
+        if beats_ica(rival, solution):
+            solution = Solution(unit_rows(rival.geometry.unmixing), fit.kappas, rival.converged)
+        evidence = max(evidence_of_noise(fit, rival), 0.0)
+        feared = geometry.noise * (UNSEEN_NOISE + (1 - UNSEEN_NOISE) * evidence)
+        return self._linear(solution, np.eye(n), geometry.noise * evidence, feared)

@@ -38,9 +38,9 @@ def lambda_(shape: Any) -> Any:
     return (_shapes(shape) - 2) * kappa(shape)
 
 
-def _pair_determinants(kappas: np.ndarray) -> np.ndarray:
-    determinants = np.outer(kappas, kappas) - 1
-    np.fill_diagonal(determinants, np.inf)
+def pair_determinants(kappas: np.ndarray) -> np.ndarray:
+    determinants = kappas * kappas[:, None] - 1
+    determinants.flat[:: len(kappas) + 1] = np.inf
     return determinants
 
 
@@ -48,7 +48,7 @@ def scaling_matrix(shapes: Any) -> np.ndarray:
     """M, for one shape per source. The MMSE demixer corresponds to all ones, and the inverse to all zeros."""
     shapes = np.atleast_1d(_shapes(shapes))
     kappas = kappa(shapes)
-    determinants = _pair_determinants(kappas)
+    determinants = pair_determinants(kappas)
     if determinants.min() < 1e-12:
         raise ValueError("more than one shape is 2, and Gaussian sources cannot be separated from each other")
     scaling = np.outer(kappas - 1, kappas) / determinants
@@ -82,7 +82,7 @@ def cramer_rao_floor(kappas: Any, samples: int) -> np.ndarray:
         raise ValueError(f"kappas is {kappas}; give kappa(shape) of each source, which is at least 1")
     if not samples > 0:
         raise ValueError(f"samples is {samples}; give a positive number")
-    determinants = _pair_determinants(kappas)
+    determinants = pair_determinants(kappas)
     return np.where(determinants < 1e-12, np.inf, kappas / (samples * np.maximum(determinants, 1e-12)))
 
 
