@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 import pandas as pd
+import polars as pl
 from bench_engine import RNG, close, dense, readings, statsmodels_for
 from harness import Case
 
@@ -46,6 +47,50 @@ def choosing(rows):
         lambda: their_choice(y).smoother_results.smoothed_forecasts[0],
         near,
     )
+    yield Case(
+        f"forecast_automatically, {rows} rows",
+        lambda: un.forecast_automatically(y, 1)[1],
+        peer,
+        lambda: their_choice(y).forecast(1),
+        lambda a, b: a.lower[0] < b[0] < a.upper[0],
+    )
+    yield Case(
+        f"fit, then smooth with its rivals, {rows} rows",
+        lambda: un.smooth(un.fit(un.local_level(), y), y).signal,
+        "statsmodels, no doubt",
+        lambda: their_fit(y, "llevel").smoother_results.smoothed_forecasts[0],
+        near,
+    )
+
+
+def components(rows):
+    """Each side builds its model from the same values, and smooths."""
+    from statsmodels.tsa.statespace.structural import UnobservedComponents
+
+    X, fade = RNG.normal(size=(rows, 2)), np.exp(-1 / 20)
+    parts = {  # ours, and their structure and values after those of the level
+        "AR(2)": (lambda: un.autoregressive(2, [0.5, 0.2], 1.0), {"autoregressive": 2}, [1.0, 0.5, 0.2]),
+        "season of 7": (lambda: un.seasonal(7, 0.1), {"freq_seasonal": [{"period": 7}]}, [0.01]),
+        "cycle": (
+            lambda: un.cycle(9, 20, 2.0),
+            {"cycle": True, "stochastic_cycle": True, "damped_cycle": True},
+            [4 * (1 - fade**2), 2 * np.pi / 9, fade],
+        ),
+        "regression": (lambda: un.regression(X), {"exog": X, "mle_regression": False}, []),
+    }
+    for name, (part, structure, values) in parts.items():
+        y = un.simulate(un.local_level(0.3, 1) + part(), rows, rng=RNG).y
+
+        def theirs(y=y, structure=structure, values=values):
+            return UnobservedComponents(y, "llevel", **structure).smooth([1, 0.09, *values], return_ssm=True)
+
+        yield Case(
+            f"build and smooth level + {name}, {rows} rows",
+            lambda y=y, part=part: un.smooth(un.local_level(0.3, 1) + part(), y).signal,
+            "statsmodels",
+            theirs,
+            lambda a, b: close(a[50:], b.smoothed_forecasts[0, 50:], 0.05),
+        )
 
 
 def uneven(rows):
@@ -63,13 +108,20 @@ def uneven(rows):
     def agree(ours, theirs):
         return near(np.asarray(ours), theirs.smoothed_state[0])
 
-    name = f"uneven times, {rows} rows"
+    name, polars = f"uneven times, {rows} rows", pl.Series("x", frame.to_numpy())
     yield Case(
         f"smooth {name}", lambda: un.smooth(model, frame, times=times).signal, "statsmodels", peer.smooth, agree, 10
     )
     yield Case(
         f"smooth to a frame, {name}",
         lambda: un.smooth(model, frame, times=times).to_frame()["x_estimate"],
+        "statsmodels, no frame",
+        peer.smooth,
+        agree,
+    )
+    yield Case(
+        f"smooth to a Polars frame, {name}",
+        lambda: un.smooth(model, polars, times=times).to_frame()["x_estimate"],
         "statsmodels, no frame",
         peer.smooth,
         agree,
@@ -87,6 +139,7 @@ def other_verbs(rows):
     model = dense(3, 1)
     y = readings(model, rows, True)
     peer, longer = statsmodels_for(model, y), statsmodels_for(model, np.vstack([y, np.full((12, 1), np.nan)]))
+    yield Case(f"loglik, {rows} rows", lambda: un.loglik(model, y), "statsmodels", peer.loglike, close)
     yield Case(
         f"forecast, {rows} rows",
         lambda: un.forecast(model, y, 12).signal,
@@ -136,6 +189,7 @@ def cases():
     for rows in (101, 100_003):
         yield from uneven(rows)
         yield from other_verbs(rows)
+        yield from components(rows)
     model = un.local_trend(0.3, 0.01, 1)
     yield growth("smooth", lambda y: un.smooth(model, y).signal, 10_000_000)
     yield growth("smooth_automatically", lambda y: un.smooth_automatically(y)[1].signal, 2_000_000)

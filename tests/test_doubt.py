@@ -90,3 +90,11 @@ def test_calibration_with_the_model_chosen_from_few_readings():
         track, ahead = un.smooth_automatically(truth.y[:30])[1], un.forecast_automatically(truth.y[:30], 12)[1]
         covered.append([inside(track, truth.signal[:30]), inside(ahead, truth.y[30:])])
     assert_allclose(np.mean(covered, axis=0), 0.95, atol=0.03)
+
+
+def test_paths_from_a_fit_spread_as_its_band_does():
+    y = un.simulate(TRUTHS["level"], 12, rng=1).y
+    fit = un.fit(un.local_level(), y)
+    band, paths = un.smooth(fit, y), un.sample_paths(fit, y, 2000)[:, :, 0]
+    assert_allclose(np.sqrt(np.mean((paths - band.signal) ** 2, axis=0)), band.signal_sd, rtol=0.1)
+    assert abs(un.smooth(fit.model, y).signal_sd.mean() / band.signal_sd.mean() - 1) > 0.1

@@ -1,5 +1,6 @@
 """Shortening the first run ever, by compiling on a second core. Numba itself compiles one function at a time."""
 
+import gc
 import os
 import subprocess
 import sys
@@ -7,22 +8,34 @@ from functools import cache
 from typing import Any
 
 
-def _compile_search() -> None:
+def _compile(search: bool) -> None:
+    """Compile the search for outliers, or else the backward pass, for the types that the choice of a model uses."""
     import numpy as np
 
-    from unnoise.inference.engine import any_size
+    from unnoise._kernels import linear
+    from unnoise._kernels.lanes import WIDTH
+    from unnoise.inference import engine
     from unnoise.inference.robust.events import find_events
     from unnoise.models.structural import local_level
     from unnoise.series import prepare
 
     series = prepare(np.zeros(2))
-    with any_size():
-        find_events(local_level(1, 1).system(series), series)
+    system, out = local_level(1, 1).system(series), engine.new_estimates(2, 1, 1)
+    with engine.any_size():
+        if search:
+            find_events(system, series)
+        else:
+            linear.backward(
+                engine.space_for(system, WIDTH), system, np.empty((0, 4), np.int64), engine.new_history(out), out
+            )
 
 
 @cache
-def share_compiling() -> None:
-    """If the forward pass has to be compiled, let another process cache the search for outliers meanwhile."""
+def share_compiling(smooths: bool = False) -> None:
+    """If the forward pass has to be compiled, let another process cache the search for outliers meanwhile.
+
+    A command that `smooths` compiles the backward pass too, before it waits for that process.
+    """
     from numba.core import event, types
 
     from unnoise._kernels import linear
@@ -43,6 +56,8 @@ def share_compiling() -> None:
 
         def on_end(self, ended: Any) -> None:
             if self.other and ended.data["dispatcher"] is linear.forward:
+                if smooths:
+                    _compile(search=False)
                 self.other.wait()
 
     if (os.cpu_count() or 1) > 1:
@@ -50,4 +65,5 @@ def share_compiling() -> None:
 
 
 if __name__ == "__main__":
-    _compile_search()
+    gc.disable()  # its life is short, and compiling makes many objects
+    _compile(search=True)

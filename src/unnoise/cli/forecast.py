@@ -51,7 +51,8 @@ def _forecast_column(readings: "Readings", learning: Learning, at: Any) -> Outco
 
     readings.require(3 if learning.model is None else 1)
     model, name, unit = learning.model_for(readings), readings.name, readings.units[0]
-    share_compiling()
+    if learning.robust:
+        share_compiling(smooths=True)
     fit, ahead = forecast_automatically(readings.y, None, at, readings.times, readings.error_sd, model, learning.robust)
     table = readings.time_column(at) | {name + suffix: values for suffix, values in ahead.by_sensor().items()}
     if readings.style.tick:

@@ -25,7 +25,8 @@ def _estimated(readings: "Readings", learning: Learning) -> tuple["Estimate", Ou
 
     readings.require(3 if learning.model is None else 1)
     model = learning.model_for(readings)
-    share_compiling()
+    if learning.robust:
+        share_compiling(smooths=True)
     fit, estimate = smooth_automatically(readings.y, readings.times, readings.error_sd, model, learning.robust)
     shape = readings.values.shape
     wild = np.reshape(getattr(estimate, "outlier", np.zeros(shape, bool)), shape)

@@ -16,9 +16,8 @@ from typing import Any
 
 import numpy as np
 
-from unnoise.inference.doubt import Rival, widened
+from unnoise.inference.doubt import Rival, run_with_rivals
 from unnoise.inference.future import extend
-from unnoise.inference.learnt import Fit
 from unnoise.models.base import Model
 from unnoise.models.parameters import checked_count
 from unnoise.results import Simulation
@@ -61,23 +60,15 @@ def require_known(model: Model, method: Any) -> None:
 
 
 def _rivals(given: Any) -> list[Rival]:
-    return given.rivals if isinstance(given, Fit) else []
-
-
-def _estimate(verb: str, model: Model, readings: Any, method: Any, rivals: list[Rival]) -> Any:
-    """Filter, smooth or forecast, with bands that allow for the rivals of a fit."""
-    run = serving(verb, model, method)
-    if not rivals:
-        return run(model, readings, method)
-    if verb in getattr(method, "takes_rivals", ()):
-        return run(model, readings, method, rivals)
-    return widened(run(model, readings, method), rivals, lambda rival: run(rival, readings, method))
+    """Those of a Fit or a FleetFit."""
+    return [] if isinstance(given, Model) else getattr(given, "rivals", [])
 
 
 def _run(verb: str, given: Any, y: Any, times: Any, method: Any, error_sd: Any, inputs: Any, **fleet: Any) -> Any:
     model = as_model(given)
     if is_fleet(y) or fleet["by"] is not None:
         run = getattr(_family("fleet"), verb)
+        fleet |= {"rivals": _rivals(given)} if verb in ("filter", "smooth") else {}
         return run(model, y, times=times, method=method, error_sd=error_sd, inputs=inputs, **fleet)
     if fleet["device"] != "cpu":
         raise ValueError(
@@ -87,7 +78,7 @@ def _run(verb: str, given: Any, y: Any, times: Any, method: Any, error_sd: Any, 
     if verb != "fit":
         require_known(model, method)
     if verb in ("filter", "smooth"):
-        return _estimate(verb, model, series, method, _rivals(given))
+        return run_with_rivals(verb, serving(verb, model, method), model, series, method, _rivals(given))
     return serving(verb, model, method)(model, series, method)
 
 
@@ -179,20 +170,19 @@ def forecast(
     `future_inputs` continues `inputs`, and `regressors` the X of a regression, with one row for each new row.
     Stacks in a LinearGaussian must cover the new rows too.
     """
-    given, model = model, as_model(model)
+    model, rivals = as_model(model), _rivals(model)
     if regressors is not None:
         if not hasattr(model, "with_regressors"):
             raise ValueError("regressors= continues a regression() component, and the model has none")
         model = model.with_regressors(regressors)
+        rivals = [Rival(weight, rival.with_regressors(regressors)) for weight, rival in rivals]
     if is_fleet(y) or by is not None:
         run = _family("fleet").forecast
         known = {"times": times, "error_sd": error_sd, "inputs": inputs, "future_inputs": future_inputs}
-        return run(model, y, steps, at=at, method=method, by=by, threads=threads, **known)
+        return run(model, y, steps, at=at, method=method, by=by, threads=threads, rivals=rivals, **known)
     require_known(model, method)
-    horizon, rivals = extend(prepare(y, times, error_sd, inputs), steps, at, future_inputs), _rivals(given)
-    if regressors is not None:
-        rivals = [Rival(weight, rival.with_regressors(regressors)) for weight, rival in rivals]
-    return _estimate("forecast", model, horizon, method, rivals)
+    horizon = extend(prepare(y, times, error_sd, inputs), steps, at, future_inputs)
+    return run_with_rivals("forecast", serving("forecast", model, method), model, horizon, method, rivals)
 
 
 def simulate(model: Any, n: int | None = None, *, times: Any = None, inputs: Any = None, rng: Seed = 0) -> Simulation:
@@ -210,10 +200,18 @@ def simulate(model: Any, n: int | None = None, *, times: Any = None, inputs: Any
 def sample_paths(
     model: Any, y: Any, n: int = 1, *, times: Any = None, error_sd: Any = None, inputs: Any = None, rng: Seed = 0
 ) -> np.ndarray:
-    """Draw n whole paths of the state from p(x | y), as an array (n, rows, states)."""
-    model = as_model(model)
+    """Draw n whole paths of the state from p(x | y), as an array (n, rows, states).
+
+    Given a fit, each path comes from one of its rivals, so that the paths allow for doubt about the learnt values.
+    """
+    rivals, model = _rivals(model), as_model(model)
     model.require_known()
-    draw = serving("sample_paths", model, None)
-    return np.asarray(
-        draw(model, prepare(y, times, error_sd, inputs), checked_count(n, "n"), np.random.default_rng(rng))
-    )
+    draw, series = serving("sample_paths", model, None), prepare(y, times, error_sd, inputs)
+    n, rng = checked_count(n, "n"), np.random.default_rng(rng)
+    rivals = [rival for rival in rivals if rival.model.state_names(series) == model.state_names(series)]
+    if not rivals:
+        return np.asarray(draw(model, series, n, rng))
+    weights = np.array([rival.weight for rival in rivals])
+    counts = rng.multinomial(n, weights / weights.sum()).tolist()
+    parts = [draw(rival.model, series, count, rng) for rival, count in zip(rivals, counts, strict=True) if count]
+    return rng.permutation(np.concatenate(parts))
