@@ -9,6 +9,7 @@ from pathlib import Path
 import duckdb
 import numpy as np
 from harness import Case
+from waiting import compile_bytecode
 
 LOCAL_LEVEL = """
 import sys, pandas as pd, statsmodels.api as sm
@@ -41,6 +42,7 @@ def log(path, rows):
 
 
 def cases():
+    compile_bytecode()
     for name, arguments, status in (("--help", ["--help"], 0), ("mistyped argument", ["smooth", "x", "--valeu"], 2)):
         yield Case(
             f"command: {name}",

@@ -1,5 +1,7 @@
 """One reading at a time, beside filterpy and fast-kalman; and `unnoise watch`."""
 
+import os
+import pickle
 import subprocess
 import sys
 import tempfile
@@ -8,15 +10,16 @@ from pathlib import Path
 import numpy as np
 from bench_fleets import close, matrices
 from harness import Case
+from waiting import compile_bytecode
 
 import unnoise as un
 
 ROWS = 5003
 
 
-def readings(m):
+def readings(m, rows=ROWS):
     rng = np.random.default_rng()
-    return 0.3 * rng.normal(size=(ROWS, m)).cumsum(axis=0) + rng.normal(size=(ROWS, m))
+    return 0.3 * rng.normal(size=(rows, m)).cumsum(axis=0) + rng.normal(size=(rows, m))
 
 
 def ours(model, rows, method=None, **options):
@@ -83,16 +86,22 @@ def uneven_times():
     return Case(f"{ROWS} updates at uneven times, 2 x 1", run, "filterpy", peer, close, 5)
 
 
-def pendulum():
-    from filterpy.kalman import ExtendedKalmanFilter
+def swing(x, dt=None):
+    return np.array([x[0] + 0.1 * x[1], x[1] - 0.1 * np.sin(x[0])])
 
-    def swing(x):
-        return np.array([x[0] + 0.1 * x[1], x[1] - 0.1 * np.sin(x[0])])
 
-    model = un.Nonlinear(swing, lambda x: x[:1], 0.01 * np.eye(2), 0.1, [0.5, 0.0], np.eye(2))
-    y, H = un.simulate(model, 1003, rng=None).y.tolist(), np.array([[1.0, 0.0]])
+def near(mine, theirs):
+    """For methods that differ from the peer's: within the noise of a reading."""
+    return np.abs(np.ravel(mine) - np.ravel(theirs)).max() < 1
 
-    def peer():
+
+def pendulum(rows):
+    from filterpy.kalman import ExtendedKalmanFilter, MerweScaledSigmaPoints, UnscentedKalmanFilter
+
+    model = un.Nonlinear(lambda x: swing(x), lambda x: x[:1], 0.01 * np.eye(2), 0.1, [0.5, 0.0], np.eye(2))
+    y, H = un.simulate(model, rows, rng=None).y.tolist(), np.array([[1.0, 0.0]])
+
+    def extended():
         live = ExtendedKalmanFilter(2, 1)
         live.x, live.R = np.array([0.5, 0.0]), 0.1 * np.eye(1)
         for t, value in enumerate(y):
@@ -102,7 +111,99 @@ def pendulum():
             live.update(value, lambda x: H, lambda x: x[:1])
         return live.x
 
-    return Case("1003 updates of an extended filter", ours(model, y), "filterpy", peer, close)
+    def unscented():
+        live = UnscentedKalmanFilter(2, 1, 1.0, lambda x: x[:1], swing, MerweScaledSigmaPoints(2, 1.0, 2.0, 0.0))
+        live.x, live.Q, live.R = np.array([0.5, 0.0]), 0.01 * np.eye(2), 0.1 * np.eye(1)
+        for value in y:
+            live.predict()
+            live.update(value)
+        return live.x
+
+    yield Case(f"{rows} updates of an extended filter", ours(model, y), "filterpy", extended, close)
+    yield Case(f"{rows} updates of an unscented filter", ours(model, y, un.Unscented()), "filterpy", unscented, near)
+
+
+def filterpy_level(drift_sd):
+    from filterpy.kalman import KalmanFilter
+
+    live = KalmanFilter(1, 1)
+    live.H[:], live.Q[:], live.P[:] = 1.0, drift_sd**2, 100.0
+    return live
+
+
+def outliers_and_modes(rows):
+    from filterpy.kalman import IMMEstimator
+
+    y, chances = readings(1)[:rows, 0].tolist(), np.array([[0.95, 0.05], [0.3, 0.7]])
+
+    def gated():
+        live = filterpy_level(0.3)
+        for value in y:
+            live.predict()
+            if (value - live.x[0, 0]) ** 2 < 20 * (live.P[0, 0] + 1):
+                live.update(value)
+        return live.x
+
+    def interacting():
+        live = IMMEstimator([filterpy_level(0.1), filterpy_level(1.0)], [0.85, 0.15], chances)
+        for value in y:
+            live.predict()
+            live.update(value)
+        return live.x
+
+    robust, modes = (
+        un.local_level(0.3, 1.0),
+        un.Switching([un.local_level(0.1, 1.0), un.local_level(1.0, 1.0)], chances),
+    )
+    yield Case(f"{rows} updates with Robust()", ours(robust, y, un.Robust()), "filterpy with a gate", gated, near)
+    yield Case(f"{rows} updates of a switching model", ours(modes, y), "filterpy IMM", interacting, near)
+
+
+def fixed_lag(lag):
+    y, live, peer = readings(1)[: lag + 1, 0], un.OnlineFilter(un.local_level(0.3, 1.0), lag=lag), filterpy_level(0.3)
+    for value in y:
+        live.update(value)
+    means, covs, _, _ = peer.batch_filter(y)
+    return Case(
+        f"smoothed(), lag={lag}",
+        lambda: live.smoothed().signal,
+        "filterpy rts_smoother",
+        lambda: peer.rts_smoother(means, covs)[0],
+        near,
+    )
+
+
+def saving(folder):
+    """The baseline checks nothing and would run any code in the file, so there is no target."""
+
+    def pickled(value):
+        with open(folder / "new", "wb") as file:
+            pickle.dump(value, file)
+            file.flush()
+            os.fsync(file.fileno())
+        return pickle.loads((folder / "new").replace(folder / "pickled").read_bytes())
+
+    def case(name, mine, theirs, agree):
+        return Case(name, mine, "pickle, written atomically", lambda: pickled(theirs), agree, 0)
+
+    for lag in (0, 1000):
+        live, peer, y = un.OnlineFilter(un.local_level(0.3, 1.0), lag=lag), filterpy_level(0.3), readings(1)[: lag + 9]
+        for value in y:
+            live.update(value)
+        yield case(
+            f"save and load a stream, lag={lag}",
+            lambda live=live: live.save(folder / "state") or un.OnlineFilter.load(folder / "state"),
+            (peer, peer.batch_filter(y)),
+            lambda mine, theirs: mine.count == len(theirs[1][0]),
+        )
+    for count in (1, 1000):
+        models = {str(k): un.local_trend(0.1, 0.01, 1.0 + k) for k in range(count)}
+        yield case(
+            f"save_model and load_model, {count} model(s)",
+            lambda models=models: un.save_model(models, folder / "models") or un.load_model(folder / "models"),
+            models,
+            lambda mine, theirs: repr(mine) == repr(theirs),
+        )
 
 
 SCRIPT = """
@@ -117,21 +218,21 @@ for line in list(sys.stdin)[1:]:
 """
 
 
-def command(folder):
+def command(folder, rows, target):
     un.save_model(un.local_level(0.3, 1.0), folder / "model.json")
-    text = "t,v\n" + "".join(f"{t},{value:.4f}\n" for t, value in enumerate(readings(1)[:, 0]))
+    text = "t,v\n" + "".join(f"{t},{value:.4f}\n" for t, value in enumerate(readings(1, rows)[:, 0]))
 
     def last_estimate(*arguments):
         done = subprocess.run([sys.executable, *arguments], input=text, text=True, capture_output=True, check=True)
         return float(done.stdout.splitlines()[-1].split(",")[2])
 
     return Case(
-        f"unnoise watch, {ROWS} rows, with outliers and alarms",
+        f"unnoise watch, {rows} rows, with outliers and alarms",
         lambda: last_estimate("-m", "unnoise", "watch", "-", "--model", folder / "model.json"),
-        "a filterpy script without them (no target)",
+        "a filterpy script without them",
         lambda: last_estimate("-c", SCRIPT),
         lambda mine, theirs: abs(mine - theirs) < 2,
-        0,
+        target,
     )
 
 
@@ -147,6 +248,12 @@ def cases():
     yield Case("100 updates, 1 x 1", ours(linear(1, 1), y[:100]), "filterpy", filterpy_loop(1, 1, y[:100]), close)
     yield Case(f"{ROWS} updates, lag=5", ours(linear(1, 1), y, lag=5), "filterpy", filterpy_loop(1, 1, y), close)
     yield uneven_times()
-    yield pendulum()
+    for rows in (100, 1003):
+        yield from pendulum(rows)
+        yield from outliers_and_modes(rows)
+        yield fixed_lag(rows)
     with tempfile.TemporaryDirectory() as folder:
-        yield command(Path(folder))
+        yield from saving(Path(folder))
+        compile_bytecode()
+        yield command(Path(folder), ROWS, 1)
+        yield command(Path(folder), 200_003, 2)

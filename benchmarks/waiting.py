@@ -1,5 +1,6 @@
 """Every command as a whole process, first run ever and warm, with its peak memory: python benchmarks/waiting.py"""
 
+import compileall
 import os
 import subprocess
 import sys
@@ -9,6 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
+import unnoise
+
 COMMANDS = {  # options, and the rows of the large file
     "smooth": (["--value", "a"], 200_003),
     "forecast": (["--value", "a"], 200_003),
@@ -17,8 +20,13 @@ COMMANDS = {  # options, and the rows of the large file
     "trajectory": (["--value", "a"], 200_003),
     "denoise": (["--value", "a"], 20_003),
     "separate": (["--value", "a", "--value", "b"], 200_003),
-    "watch": (["--value", "a"], 20_003),
+    "watch": (["--value", "a"], 200_003),
 }
+
+
+def compile_bytecode():
+    """As an install does, and the peers have it. Under PYTHONDONTWRITEBYTECODE a checkout would have none."""
+    compileall.compile_dir(Path(unnoise.__file__).parent, quiet=1)
 
 
 def log(path, rows):
@@ -47,6 +55,7 @@ def run(command, file, cache):
 
 
 def main():
+    compile_bytecode()
     print("| command | first run ever | 101 rows | large file | its time | its peak MB |\n" + "|---" * 6 + "|")
     with tempfile.TemporaryDirectory() as folder:
         small = log(Path(folder, "small.csv"), 101)

@@ -133,6 +133,19 @@ def test_late_readings_are_folded_in(name):
     assert last.time == known["times"][-1]
 
 
+@pytest.mark.parametrize("method", [None, un.Robust()])
+def test_calibration_of_updates_and_of_fixed_lag_estimates(method):
+    made, live = un.simulate(LEVEL, 4000, rng=100), un.OnlineFilter(LEVEL, method, lag=3)
+    now, past = [], []
+    for t, (value, truth) in enumerate(zip(made.y, made.signal, strict=True)):
+        update = live.update(value)
+        now.append(update.lower < truth < update.upper)
+        if method is None and t % 4 == 3:
+            found = live.smoothed()
+            past.append(found.lower[0] < made.signal[t - 3] < found.upper[0])
+    assert 0.935 < np.mean(now) < 0.965 and (method or 0.93 < np.mean(past) < 0.97)
+
+
 def test_a_late_reading_has_its_own_outlier_flag_and_repeats_no_alarm():
     y, live = 12.0 * (np.arange(40) >= 30), un.OnlineFilter(LEVEL, un.Robust(), lag=6)
     feed(live, y, {"times": np.arange(40)}, range(20))

@@ -2,10 +2,12 @@
 
 import io
 import json
+import shutil
 import subprocess
 import sys
 import threading
 import time
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -65,6 +67,54 @@ def test_calibration_with_a_model_learnt_from_the_first_rows(tmp_path, scale):
     assert un.load_model(tmp_path / "learnt.json").noise_sd == pytest.approx(scale, rel=0.15)
 
 
+def later_changed(kind, rng, rows=2000):
+    """The truth and readings of a stream; some behave differently from row 600 on."""
+    walk, noise, later = rng.normal(size=rows), rng.normal(size=rows), np.arange(rows) >= 600
+    truth = {"trend": 0.003 * walk.cumsum().cumsum(), "wakes": 0.5 * (walk * later).cumsum()}.get(
+        kind, 0.1 * walk.cumsum()
+    )
+    return truth, truth + noise * np.where(later & (kind == "noisier"), 2.5, 1.0)
+
+
+@pytest.mark.parametrize("kind", ["trend", "wakes", "noisier"])
+def test_calibration_of_a_stream_that_is_learnt_and_learnt_again(tmp_path, kind):
+    inside = []
+    for seed in range(100, 103):
+        truth, y = later_changed(kind, np.random.default_rng(seed))
+        table = watched(tmp_path, lines_of(y)).table
+        inside.append((table["v_lower"] < truth) & (truth < table["v_upper"]))
+    assert np.mean(inside, axis=0)[12:600].mean() > 0.88 and 0.91 < np.mean(inside, axis=0)[900:].mean() < 0.99
+
+
+def test_calibration_while_only_a_few_readings_have_been_learnt_from(tmp_path):
+    rng, rows = np.random.default_rng(100), 48
+    truth = (rng.normal(size=(rows, 24)) * np.geomspace(0.1, 3, 24)).cumsum(axis=0)
+    lines = [f"{k},{t},{value}\n" for (t, k), value in np.ndenumerate(truth + rng.normal(size=truth.shape))]
+    table = watched(tmp_path, ["id,t,v\n", *lines], "--by", "id", "--time", "t").table
+    assert 0.89 < np.mean(((table["v_lower"] < truth.ravel()) & (truth.ravel() < table["v_upper"]))[12 * 24 :]) < 0.99
+
+
+def test_calibration_of_bands_flags_and_alarms_under_a_known_model(tmp_path, model):
+    made = un.simulate(LEVEL, 20_000, rng=100)
+    table = watched(tmp_path, lines_of(made.y), *model).table
+    assert 0.94 < np.mean((table["v_lower"] < made.signal) & (made.signal < table["v_upper"])) < 0.96
+    assert table["v_outlier"].mean() < 3e-4 and not table["v_change"].any()
+
+
+def test_a_stuck_sensor_is_followed_when_it_revives(tmp_path):
+    truth, y = signal(1500, seed=2)
+    y[300:1000] = y[299]
+    table = watched(tmp_path, lines_of(y), "--learn", 48).table
+    assert np.mean(((table["v_lower"] < truth) & (truth < table["v_upper"]))[1300:]) > 0.85
+
+
+def test_a_state_of_version_1_goes_on(tmp_path):
+    shutil.copy(Path(__file__).parent / "samples" / "watch-version-1.json", tmp_path / "state")  # has seen 30 rows
+    done = watched(tmp_path, lines_of(signal(80)[1]), "--learn", 48, "--lag", 0, "--state", tmp_path / "state")
+    table = pd.read_csv(io.StringIO(done.out), header=None)
+    assert list(table[0]) == list(range(30, 80)) and (table[3] > 0).all() and "Watched 80 rows" in done.err
+
+
 def test_a_drift_too_slow_to_see_while_learning_is_followed(tmp_path):
     truth = np.arange(3000) / 3000
     table = watched(tmp_path, lines_of(truth + np.random.default_rng(1).normal(size=3000)), "--learn", 96).table
@@ -107,9 +157,10 @@ def test_rows_as_loggers_write_them(tmp_path, model, form):
 
 
 def untidy_log(times):
-    """Two sensors with error bars, gaps, codes, wild readings, jumps, late rows and rubbish."""
+    """Two sensors with error bars, gaps, codes, wild readings, jumps, rising noise, late rows and rubbish."""
     rng, rows = np.random.default_rng(5), np.arange(900)
-    y = np.round(signal(900, 5)[1] + 8 * (rows // 150 % 2) + 12 * (rng.random(900) < 0.02), 3).astype(object)
+    y = signal(900, 5)[1] + 8 * (rows // 150 % 2) + 12 * (rng.random(900) < 0.02)
+    y = np.round(y + 2 * rng.normal(size=900) * (rows > 450), 3).astype(object)
     y[rng.random(900) < 0.03], y[[200, 640]], y[333] = "", -999, "oops"
     stamps = {
         "numbers": np.round(np.cumsum(rng.uniform(0, 2, 900)), 2),
@@ -131,6 +182,7 @@ def untidy_log(times):
         ("even", LEVEL + un.autoregressive(2, [0.5, 0.2], 0.4, step=1.0), ["--time", "t"]),
         ("even", LEVEL, ["--time", "none", "--no-robust", "--lag", 0]),
         ("even", None, ["--time", "t", "--learn", 24]),
+        ("even", un.local_level(), ["--time", "none", "--learn", 200]),
     ],
 )
 def test_rows_that_wait_give_what_rows_that_trickle_do(tmp_path, monkeypatch, times, saved, options):
@@ -141,9 +193,8 @@ def test_rows_that_wait_give_what_rows_that_trickle_do(tmp_path, monkeypatch, ti
     monkeypatch.setattr(un.OnlineFilter, "take_run", lambda *given: runs.append(take_run(*given)) or runs[-1])
     at_once = watched(tmp_path, untidy_log(times), "--value", "v", *options)
     assert sum(map(len, runs)) > 600 and len(at_once.table) == 902
-    runs.clear()
     monkeypatch.setattr(tail, "_CHUNK", 8)
-    assert watched(tmp_path, untidy_log(times), "--value", "v", *options) == at_once and not runs
+    assert watched(tmp_path, untidy_log(times), "--value", "v", *options) == at_once
 
 
 @pytest.mark.parametrize("minutes", [0.01, 10, 40, 60])

@@ -47,9 +47,9 @@ def test_names_that_differ_only_in_case(tmp_path):
     write_table(columns, tmp_path / "out.jsonl")
     assert json.loads((tmp_path / "out.json").read_text()) == rows
     assert list(map(json.loads, (tmp_path / "out.jsonl").read_text().splitlines())) == rows
-    with pytest.warns(UserWarning, match="only in case"):
-        write_table(columns, tmp_path / "out.parquet")
-    assert list(pd.read_parquet(tmp_path / "out.parquet")) == ["t", "T_1"]
+    write_table(columns | {"é" * 99: np.arange(2)}, tmp_path / "out.parquet")
+    table = pd.read_parquet(tmp_path / "out.parquet")
+    assert list(table) == ["t", "T", "é" * 99] and table["T"][0] == 0.1 and table["t"][1] == "c\nd"
 
 
 def test_text_is_no_formula(tmp_path):

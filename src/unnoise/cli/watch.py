@@ -51,14 +51,15 @@ def watch(
     ] = None,
     follow: Annotated[bool, typer.Option(help="At the end of a file, wait for more rows.")] = True,
     learn: Annotated[
-        int, typer.Option(min=12, max=100_000, metavar="N", help="Learn from the first N readings.")
+        int, typer.Option(min=12, max=100_000, metavar="N", help="Learn the model from N readings.")
     ] = 384,
     lag: Annotated[int, typer.Option(min=0, max=1000, metavar="N", help="Fold in readings up to N rows late.")] = 5,
 ) -> None:
     """Follow a pipe or a growing file, and answer each row as it arrives.
 
     For each value column v it writes v, v_estimate, v_sd, v_lower, v_upper, v_outlier and v_change. Without --model
-    it learns from the first readings. A row that cannot be used is reported on standard error, and the rest go on.
+    it learns from the first readings, and again if the stream comes to behave differently. A row that cannot be used
+    is reported on standard error, and the rest go on.
     """
     from unnoise.cli.watching import Settings, Watcher
     from unnoise.io import tail

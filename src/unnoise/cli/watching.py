@@ -21,6 +21,7 @@ from unnoise.io.writing import csv_field
 from unnoise.models.parameters import checked_count
 from unnoise.results import Z95
 from unnoise.streams.encoding import decode, encode
+from unnoise.streams.stretch import Stretch
 from unnoise.streams.tracker import CHANGE, NOTHING, OUTLIER, SD, SIGNAL, Tracker
 
 MAX_TRACKED = 10_000  # groups times columns
@@ -171,7 +172,7 @@ class Watcher:
                 refused = dict.fromkeys(range(len(own)), str(error))
             else:
                 y[own] = self._without_codes(y[own], tracker.last)
-                found[own], refused = tracker.take(*(a if a is None else a[own] for a in (y, rows.times, bars)))
+                found[own], refused = tracker.take(Stretch(y, rows.times, bars).cut(own))
             for t, why in refused.items():
                 self._complain(rows.numbers[own[t]], f"not used: {why.partition('; OnlineFilter')[0]}")
         self._note(rows, k, y, found)

@@ -1,11 +1,10 @@
 """Writing a table in the format of its extension. Text stays text: no cell or name can act as a formula."""
 
-import csv
-import io
+import os
 import re
 import shutil
 import sys
-import warnings
+import uuid
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -112,11 +111,32 @@ def _keeping_case(names: list[str], expressions: list[str], suffix: str) -> tupl
         pairs = ", ".join(f"{literal(name)}, {expression}" for name, expression in zip(names, expressions, strict=True))
         array = ", PREFIX '[\n', NEW_LINE ',\n', SUFFIX '\n]\n'" * (suffix == ".json")
         return f"json_object({pairs})", f"FORMAT csv, HEADER false, QUOTE '', ESCAPE '', DELIMITER '\n'{array}"
-    header = io.StringIO()
-    csv.writer(header, delimiter="\t" if suffix == ".tsv" else ",", lineterminator="\n").writerow(names)
-    return ", ".join(
-        expressions
-    ), f"{TABLE_FORMATS[suffix]}, HEADER false, PREFIX {literal(header.getvalue())}, SUFFIX '\n'"
+    header = literal(("\t" if suffix == ".tsv" else ",").join(map(csv_field, names)) + "\n")
+    return ", ".join(expressions), f"{TABLE_FORMATS[suffix]}, HEADER false, PREFIX {header}, SUFFIX '\n'"
+
+
+def _thrift_string(text: str) -> bytes:
+    """Its length, seven bits to a byte, and then its UTF-8."""
+    data, head = text.encode(), bytearray()
+    size = len(data)
+    while size > 127:
+        head.append(size & 127 | 128)
+        size >>= 7
+    return bytes([*head, size]) + data
+
+
+def _rename_in_parquet(path: Path, names: Mapping[str, str]) -> None:
+    """DuckDB cannot write t beside T. Names stand only in the footer, which its length and a mark of 4 bytes follow."""
+    with path.open("rb+") as file:
+        file.seek(-8, os.SEEK_END)
+        size, mark = int.from_bytes(file.read(4), "little"), file.read(4)
+        start = file.seek(-8 - size, os.SEEK_END)
+        footer = file.read(size)
+        for old, new in names.items():
+            footer = footer.replace(_thrift_string(old), _thrift_string(new))
+        file.seek(start)
+        file.write(footer + len(footer).to_bytes(4, "little") + mark)
+        file.truncate()
 
 
 def _write_text_or_parquet(columns: dict[str, np.ndarray], path: Path, suffix: str, utc: bool) -> None:
@@ -125,17 +145,16 @@ def _write_text_or_parquet(columns: dict[str, np.ndarray], path: Path, suffix: s
         scanned[f"c{k}"], expression = _column(f"c{k}", values, suffix, utc)
         expressions.append(expression)
     names = [csv_text(name) if "csv" in options else name for name in columns]
-    listed = ", ".join(f"{sql} AS {identifier(name)}" for sql, name in zip(expressions, names, strict=True))
-    if len({name.lower() for name in names}) < len(names):
-        if suffix == ".parquet":
-            warnings.warn(
-                "in Parquet, a name that differs from an earlier one only in case gets _1 added", stacklevel=2
-            )
-        else:
-            listed, options = _keeping_case(names, expressions, suffix)
+    twins = len({name.lower() for name in names}) < len(names)
+    given = [uuid.uuid4().hex for _ in names] if twins else names
+    listed = ", ".join(f"{sql} AS {identifier(name)}" for sql, name in zip(expressions, given, strict=True))
+    if twins and suffix != ".parquet":
+        listed, options = _keeping_case(names, expressions, suffix)
     with database() as (connection, _):
         connection.register("result", scanned)
         connection.execute(f"COPY (SELECT {listed} FROM result) TO {literal(path.absolute())} ({options})")
+    if twins and suffix == ".parquet":
+        _rename_in_parquet(path, dict(zip(given, names, strict=True)))
 
 
 def write_table(columns: Mapping[str, np.ndarray], path: Path | None = None, utc: bool = False) -> None:

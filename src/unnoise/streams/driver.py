@@ -7,7 +7,6 @@ from functools import cached_property, partial
 from importlib import import_module
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 
 from unnoise.results import Estimate
@@ -42,14 +41,6 @@ class Entry(NamedTuple):
 
     row: Row | None
     snapshot: bytes
-
-
-def bound(kernel: Any, *arguments: Any, numbers: int = 0) -> partial[Any]:
-    """A kernel with all its arguments but for some last `numbers`.
-
-    It skips the dispatcher, whose look at each argument costs more than a row does.
-    """
-    return partial(kernel.compile(tuple(map(numba.typeof, (*arguments, *[0.0] * numbers)))), *arguments)
 
 
 class Driver(ABC):

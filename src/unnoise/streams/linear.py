@@ -12,7 +12,8 @@ from unnoise.models import start
 from unnoise.models.base import LinearModel
 from unnoise.models.system import Readings, System, read_only
 from unnoise.results import Estimate
-from unnoise.streams.driver import Driver, Entry, Setup, State, bound
+from unnoise.streams.binding import bound
+from unnoise.streams.driver import Driver, Entry, Setup, State
 from unnoise.streams.pieces import Pieces
 from unnoise.streams.rows import Row
 from unnoise.streams.update import Form, Update
@@ -86,7 +87,6 @@ class LinearDriver(RowSystems):
         self.put = partial(Struct(f"{m}d").pack_into, self.memory.data, 8 * at.y)  # the next row, if it has m > 1
         self.take = bound(online.advance, self.memory, space.n, space.m, numbers=1)
         self.report, self.cov = self.memory[: at.d].data.tobytes, self.memory[at.cov : at.signal].reshape(1, n, n)
-        self._timer = bound(online.retime, self.memory, n, m, self.system.blocks, self.system.rates, numbers=1).func
         fields = {"loglik": (online.LOGLIK, 1, ()), "mean": (at.mean, n, (n,)), "cov": (at.cov, n * n, (n, n))}
         self.forms = [
             Form(fields | {name: (getattr(at, name), m, shape) for name in ("signal", "signal_sd")}, self.state_names)
@@ -97,7 +97,7 @@ class LinearDriver(RowSystems):
             self.system.initial_mean,
             self.system.initial_cov,
         )
-        self._timer(self.memory, n, m, self.system.blocks[:0], self.system.rates, 0.0)
+        online.retime(self.memory, n, m, self.system.blocks[:0], self.system.rates, 0.0)
         self.memory[at.d : at.U] = self.memory[at.noise_d : at.H]
         self.memory[at.U : at.Ft] = self.memory[at.noise_U : at.noise_d]
         self.memory[online.LOGLIK] = engine.loglik_of(
@@ -117,7 +117,8 @@ class LinearDriver(RowSystems):
         ):
             self.memory[place : place + stack.size] = stack.ravel()
         self.memory[online.CORRELATED], self.gap = system.observation_cov.size > 0, np.nan
-        self._retime = partial(self._timer, self.memory, system.n_states, system.n_sensors, system.blocks, system.rates)
+        n, m = system.n_states, system.n_sensors
+        self._retime = bound(online.retime, self.memory, n, m, system.blocks, system.rates, numbers=1)
 
     def retime(self, gap: float) -> None:
         self._retime(gap)

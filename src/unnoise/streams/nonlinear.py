@@ -5,14 +5,17 @@ from typing import Any
 
 import numpy as np
 
+from unnoise._kernels import nonlinear
 from unnoise._kernels.nonlinear import Rows
 from unnoise.inference import engine
 from unnoise.inference.nonlinear import running
 from unnoise.inference.nonlinear.running import Diverged, Runner, Track, as_rows
 from unnoise.inference.nonlinear.verbs import general
 from unnoise.models.nonlinear import Nonlinear
+from unnoise.models.symbolic.foreign import raise_pending
 from unnoise.results import Estimate
 from unnoise.series import Series, prepare
+from unnoise.streams.binding import bound
 from unnoise.streams.driver import Driver, Entry, Setup, State
 from unnoise.streams.pieces import Pieces
 from unnoise.streams.rows import Row
@@ -26,15 +29,16 @@ class NonlinearDriver(Driver):
 
     def __init__(self, setup: Setup, first: Row) -> None:
         self._begin(general(setup.model, _series([first])), first)
-        self._runner, self._reporter = (
-            Runner(self.model, setup.method, self._n_inputs),
-            Reporter(self.model.state_names),
-        )
+        self._runner = Runner(self.model, setup.method, self._n_inputs)
+        self._reporter = Reporter(self.model.state_names)
         self.state = [*self._runner.start(), np.zeros(1)]
         self._carried, stage = running.State(*self.state[:2]), self._runner.stage
         self._out = engine.new_estimates(0, stage.n, len(first.y))
         self._as_found = not len(stage.signal.angles) and stage.own.stop - stage.own.start == stage.n
         self._fields = {name: values.data for name, values in (self._out._asdict() | {"loglik": self.state[2]}).items()}
+        self._scores = np.empty(3)
+        arguments = self._runner.arguments(self._carried, self._row, self._scores, out=self._out)
+        self._take = bound(nonlinear.forward, *arguments)
 
     def _begin(self, model: Nonlinear, first: Row) -> None:
         model.require_sensors(_series([first]))
@@ -54,7 +58,10 @@ class NonlinearDriver(Driver):
 
     def _filter(self) -> tuple[np.ndarray, dict[str, Any]]:
         """Take in `_row`. Returns its scores, and the fields of its update."""
-        scores = self._runner.forward(self._carried, self._row, running.NO_STACK, self._out)
+        done, scores = self._take(), self._scores
+        raise_pending()
+        if not done:
+            raise Diverged(0)
         if self._as_found:
             return scores, self._fields
         return scores, self._fields_of(running.as_track(self._runner.stage, self._out, 1, scores))

@@ -2,7 +2,6 @@
 
 import math
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -14,7 +13,8 @@ from unnoise.inference.robust.events import Search, jump_shapes
 from unnoise.models import start
 from unnoise.models.system import Readings, read_only
 from unnoise.results import Estimate
-from unnoise.streams.driver import Entry, Setup, State, bound
+from unnoise.streams.binding import bound
+from unnoise.streams.driver import Entry, Setup, State
 from unnoise.streams.linear import FAILURES, UNUSED, RowSystems
 from unnoise.streams.rows import Row
 from unnoise.streams.update import Reporter, Update
@@ -39,20 +39,21 @@ class RobustDriver(RowSystems):
         self._out, self._verdicts = engine.new_estimates(1, n, m), np.zeros((1, _USED + m))
         self.cov = self._out.cov[:1]
         self.cov[:] = np.inf
-        self._take = bound(robust.search, *self._arguments(self._y, self._time, self._bars, self._out, self._verdicts))
+        self._one_row = (self._y, self._time, self._bars, self._out, self._verdicts)
+        self._take = self._bound(*self._one_row)
         fields = {name: values[:1] for name, values in self._out._asdict().items()}
         fields |= {"outlier": self._verdicts[:, _USED:], "jump": self._verdicts[:, _KIND], "change": self._change}
         self._fields = {name: values.data for name, values in fields.items()}
         is_jump = partial(np.less_equal, robust.JUMP)
         self._reporter = Reporter(self.state_names, outlier=np.logical_not, jump=is_jump, change=partial(np.less, 0))
 
-    def _arguments(
+    def _bound(
         self, y: np.ndarray, times: np.ndarray, error_var: np.ndarray, out: Estimates, verdicts: np.ndarray
-    ) -> tuple[Any, ...]:
+    ) -> partial[None]:
         search, no_events = self._search, np.empty((0, 0))
         readings = Readings(read_only(y), read_only(times, 1), 1.0, read_only(error_var), UNUSED, UNUSED)
         arrays = search.prices, search.shapes, search.stories, search.choices, no_events, out, verdicts
-        return self._space, self.system, readings, *arrays
+        return bound(robust.search, self._space, self.system, readings, *arrays)
 
     def _alarm(self, last_jump: float, row: int) -> bool:
         """Whether the leading story has a jump since the last alarm."""
@@ -64,8 +65,7 @@ class RobustDriver(RowSystems):
         if self.move_to(before, row) or (row.step or 1.0) != self._step:
             self._step = row.step or 1.0
             self._search.shapes = jump_shapes(self.system, self._step)
-            arguments = self._arguments(self._y, self._time, self._bars, self._out, self._verdicts)
-            self._take = partial(self._take.func, *arguments)
+            self._take = self._bound(*self._one_row)
         self._y[0], self._time[0] = row.y, self._status[_CLOCK] + row.gap
         self._bars[0] = 0.0 if row.error_var is None else row.error_var
         self._take()
@@ -79,7 +79,7 @@ class RobustDriver(RowSystems):
     def advance_many(self, number: int, y: np.ndarray, gaps: np.ndarray, error_var: np.ndarray) -> np.ndarray:
         out, verdicts = engine.new_estimates(len(y), self.system.n_states, 1), np.empty((len(y), _USED + 1))
         times = np.cumsum(np.append(self._status[_CLOCK], gaps))[1:]  # rounded as when they are added one by one
-        self._take.func(*self._arguments(y[:, None], times, error_var[:, None], out, verdicts))
+        self._bound(y[:, None], times, error_var[:, None], out, verdicts)()
         if not np.isfinite(out.mean[:-1]).all():
             raise ValueError(FAILURES[online.OVERFLOW])
         jumps, changes = verdicts[:, _LAST_JUMP], np.zeros(len(y))

@@ -1,14 +1,15 @@
 """Streams under switching models, by the mixture Kalman filter."""
 
-from functools import partial
 from itertools import chain
 
 import numpy as np
 
+from unnoise._kernels import mixture
 from unnoise._kernels.particles import MODE
 from unnoise.inference import switching
 from unnoise.inference.switching.verbs import as_switching, passes_of
 from unnoise.results import Estimate
+from unnoise.streams.binding import bound
 from unnoise.streams.driver import Driver, Entry, Setup, State, rows_of
 from unnoise.streams.pieces import Pieces
 from unnoise.streams.rows import Row, skipped_rows
@@ -27,7 +28,6 @@ class SwitchingDriver(Driver):
         model, series = pieces.cut([first._replace(gap=self._first_gap)])
         self._particles, names = switching.start(model, series, self._method), model.state_names(series)
         self._reporter, self._variance_reporter = Reporter(names), Reporter(names, signal_sd=np.sqrt)
-        self._take: partial[int] | None = None
         self._gap, self._wide = np.nan, True  # whether some state may still be unknown
         self._alike = len(self._particles) == 1 and not pieces.by_row and first.inputs is None
         self.state = list(chain(*self._particles))
@@ -38,7 +38,7 @@ class SwitchingDriver(Driver):
         out, particles = passes.moments(1), self._particles[0]
         self._factors = np.ones((2, passes.m))
         trace = {"noise": self._factors} if passes.method.learn_noise else {}
-        self._take = partial(passes.advance, particles, 1, 2, out, **trace)
+        self._take = bound(mixture.advance, *passes.arguments(particles, 1, 2, out, **trace))
         self._passes, self._gap, self._out, self._noise_var = passes, row.gap, out, np.empty((1, passes.m))
         self._fields = {name: values.data for name, values in zip(_FIELDS, (*out, self._noise_var), strict=True)}
         self._fields["loglik"] = particles.loglik.data
@@ -48,7 +48,7 @@ class SwitchingDriver(Driver):
             self._prepare(before, row)
         passes, out = self._passes, self._out
         series, factors = passes.series, self._factors
-        assert self._take is not None and series.error_var is not None
+        assert series.error_var is not None
         series.y[1], series.error_var[1] = row.y, 0.0 if row.error_var is None else row.error_var
         passes.require_possible(self._take())
         self._noise_var[:] = passes.noise_var(out, factors, 1)

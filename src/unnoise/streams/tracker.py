@@ -1,165 +1,196 @@
-"""Following one column of a stream, with a saved model or with one learnt from its first readings."""
+"""Following one column of a stream, with a saved model or with one learnt from its own readings."""
 
 import math
 import warnings
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from unnoise.inference import engine, verbs
+from unnoise.inference import engine
 from unnoise.inference.robust import Robust
-from unnoise.inference.selection import select_model
-from unnoise.models import structural
 from unnoise.models.parameters import checked_count
-from unnoise.series import Series, prepare
+from unnoise.series import prepare
 from unnoise.streams.encoding import decode, encode
+from unnoise.streams.habits import BLOCK, Habits
 from unnoise.streams.online import OnlineFilter
 from unnoise.streams.pieces import Pieces
-from unnoise.streams.rows import checked_row, pack_stamp, unpack_stamp
+from unnoise.streams.rows import checked_row
+from unnoise.streams.stretch import Stretch
 
 FIRST_FIT = 12  # readings; the model is learnt anew each time that their number doubles
+MAX_BLANKS = 256  # rows on end without a reading that are kept to learn from
 _TRUSTED = 48  # a model learnt from fewer readings raises no flags
-_SELECTED = 96  # from fewer, it is a local level
-_AHEAD = 1 << 15  # rows offered to the filter as one run
+_AHEAD = 1 << 13  # rows offered to the filter as one run
 _SINGLY = 16  # rows taken one by one after a run has stopped short
 SIGNAL, SD, OUTLIER, CHANGE = range(4)  # the columns of what is found
 NOTHING = (math.nan, math.nan, 0.0, 0.0)
+_COUNTS = ("seen", "learnt_from", "total", "chosen_at")
 
 
 class Tracker:
-    """`model` is None or may have free values; the first `learn` readings then settle it."""
+    """`model` is None or may have free values, which `learn` readings settle until the stream changes its habits."""
 
     def __init__(self, model: Any, learn: int, lag: int, robust: bool) -> None:
         if model is not None and model.n_sensors != 1:
             raise ValueError(f"the model has {model.n_sensors} sensors, and watch follows each column by itself")
         self.model, self.learn, self.lag, self.robust = model, learn, lag, robust
-        self.early: list[tuple[float, Any, Any]] | None = []  # None once the model is settled
-        self.seen, self.learnt_from, self.last, self.alarmed = 0, 0, math.nan, False
-        self.live: OnlineFilter | None = None
-        if model is not None and not model.free and not Pieces(model, False).awaits_step:
-            self.early, self.live = None, self._filter(model)
+        self.learning = model is None or bool(model.free) or Pieces(model, False).awaits_step
+        self.live = None if self.learning else self._filter(model)
+        self.kept = Stretch.empty()  # the rows to learn from, or else those of the unfinished block
+        self.habits: Habits | None = None
+        self.seen = self.learnt_from = 0  # readings since learning last began, and their number at the last lesson
+        self.total = self.chosen_at = 0  # readings since the start, and their number at the last choice of components
+        self.last, self.alarmed = math.nan, False
+        least = getattr(model, "least_noise_sd", 0.0)
+        self.doubt = max(least**2 - model.noise_sd**2, 0.0) if least and not self.learning else 0.0  # a variance
 
     def _filter(self, model: Any) -> OnlineFilter:
         lags = [part for part in getattr(model, "components", ()) if getattr(part, "order", 0) > 1]
         method = Robust() if self.robust and model.family == "linear" else None
         return OnlineFilter(model, method, lag=self.lag, irregular=not lags)
 
-    def take(self, y: np.ndarray, times: Any, error_sd: Any) -> tuple[np.ndarray, dict[int, str]]:
-        """What is found at each of the next readings, and why some were refused. How they are split changes nothing.
+    def take(self, rows: Stretch) -> tuple[np.ndarray, dict[int, str]]:
+        """What is found at each of the next rows, and why some were refused. How rows are split changes nothing.
 
-        `times` and `error_sd` are arrays or None. Until the signal is known, the last reading stands for it.
+        Until the signal is known, the last reading stands for it.
         """
-        found, refused, t = np.empty((len(y), 4)), {}, 0
+        found, refused, t = np.empty((len(rows.y), 4)), {}, 0
         with engine.any_size():
-            while t < len(y):
-                if self.early is None and self.live is not None and len(y) - t > _SINGLY:
-                    run = self.live.take_run(*(a if a is None else a[t : t + _AHEAD] for a in (y, times, error_sd)))
-                    found[t : t + len(run)], t = run, t + len(run)
-                for row in range(t, t := min(t + _SINGLY, len(y))):
-                    time, bar = None if times is None else times[row], None if error_sd is None else error_sd.item(row)
-                    try:
-                        found[row] = self._update(y.item(row), time, bar)
-                    except ValueError as error:
-                        found[row], refused[row] = NOTHING, str(error)
-        latest = np.append(self.last, y)[np.maximum.accumulate(np.where(y == y, np.arange(1, len(y) + 1), 0))]
+            while t < len(rows.y):
+                part, problems = self._take_until_a_lesson(rows.cut(slice(t, t + _AHEAD)))
+                found[t : t + len(part)] = part
+                refused |= {t + row: why for row, why in problems.items() if row < len(part)}
+                t += len(part)
+        latest = np.append(rows.y, self.last)[_latest_readings(rows.y)]
         self.last = latest.item(-1)
         latest[list(refused)] = math.nan
         found[:, SIGNAL] = np.where(found[:, SD] < math.inf, found[:, SIGNAL], latest)
         return found, refused
 
-    def _update(self, value: float, time: Any, error_sd: float | None) -> tuple[float, ...]:
-        """A reading that is refused with a ValueError changes nothing."""
-        if self.live is None:
-            checked_row(value, time, error_sd, None)
-        update = None if self.live is None else self.live.update(value, time, error_sd)
-        if self.early is not None and (value == value or (time is None and self.seen)):
-            self.early.append((value, time, error_sd))
-            self.seen += value == value
-            del self.early[: -4 * self.learn]
-        if self.early is not None and value == value and self._is_due():
+    def _take_until_a_lesson(self, rows: Stretch) -> tuple[np.ndarray, dict[int, str]]:
+        if self.learning:
+            rows = rows.cut(slice(np.searchsorted(np.cumsum(rows.y == rows.y), self._due() - self.seen) + 1))
+        found, refused = self._follow(self.live, rows)
+        if self.doubt:
+            found[:, SD] = np.sqrt(found[:, SD] ** 2 + self.doubt)
+        if not (self.learning or self.habits):
+            return found, refused
+        used = self._worth_keeping(rows, list(refused))
+        rows = rows._replace(estimates=found[:, SIGNAL]).cut(used)
+        self.kept = self.kept.then(rows)
+        if self.learning:
+            found[:, OUTLIER:] *= self.learnt_from >= _TRUSTED
+            self._count_towards_a_lesson(int(np.count_nonzero(rows.y == rows.y)))
+        elif (unneeded := self._check_habits()) is not None:
+            found = found[: used[-1 - unneeded] + 1]
+        return found, refused
+
+    def _worth_keeping(self, rows: Stretch, refused: list[int]) -> np.ndarray:
+        """The rows with a reading; without times also the blank ones, since they keep the pace."""
+        taken = np.delete(np.arange(len(rows.y)), refused)
+        y = np.append(self.kept.y, rows.y[taken])
+        blanks = np.arange(len(y)) - _latest_readings(y)
+        return taken[blanks[len(self.kept.y) :] <= (MAX_BLANKS if rows.times is None else 0)]
+
+    def _count_towards_a_lesson(self, readings: int) -> None:
+        self.kept, due = self.kept.cut(slice(-4 * max(self.learn, BLOCK), None)), self._due()
+        self.seen, self.total = self.seen + readings, self.total + readings
+        if self.seen == due:
             self._learn()
-        if update is None:
+
+    def _follow(self, live: OnlineFilter | None, rows: Stretch) -> tuple[np.ndarray, dict[int, str]]:
+        found, refused, t, count = np.empty((len(rows.y), 4)), {}, 0, len(rows.y)
+        while t < count:
+            if live is not None and count - t > _SINGLY:
+                run = live.take_run(*rows.cut(slice(t, None))[:3])
+                found[t : t + len(run)], t = run, t + len(run)
+            singly = range(t, min(t + _SINGLY, count))
+            for row in singly:
+                try:
+                    found[row] = self._update(live, *rows.row(row))
+                except ValueError as error:
+                    found[row], refused[row] = NOTHING, str(error)
+            t = singly.stop
+        return found, refused
+
+    def _update(self, live: OnlineFilter | None, value: float, time: Any, error_sd: Any) -> tuple[float, ...]:
+        if live is None:
+            checked_row(value, time, error_sd, None)
             return NOTHING
+        update = live.update(value, time, error_sd)
         if (recent := getattr(update, "recent_change", None)) is None:
             alarm = getattr(update, "change", False)
         else:
             alarm, self.alarmed = not self.alarmed and recent > 0.95, recent > (0.5 if self.alarmed else 0.95)
-        trusted = self.early is None or self.learnt_from >= _TRUSTED
-        return update.signal, update.signal_sd, trusted and getattr(update, "outlier", False), trusted and alarm
+        return update.signal, update.signal_sd, getattr(update, "outlier", False), alarm
 
-    def _is_due(self) -> bool:
-        if self.live is None:
-            return self.seen % FIRST_FIT == 0 or self.seen == self.learn
-        return self.seen >= min(2 * self.learnt_from, self.learn)
+    def _check_habits(self) -> int | None:
+        """Learn anew from the first block that breaks the habits, and return how many kept rows came after it."""
+        assert self.habits is not None
+        kept, read = self.kept, np.flatnonzero(self.kept.y == self.kept.y)
+        broken = self.habits.first_break(kept.y[read], (kept.y - kept.estimates)[read])
+        count = broken or len(read) // BLOCK * BLOCK
+        self.total, end = self.total + count, int(read[count - 1]) + 1 if count else 0
+        if broken is None:
+            self.kept = kept.cut(np.arange(end, len(kept.y)))
+            return None
+        self.kept, self.learning, self.seen = kept.cut(np.arange(read[count - BLOCK], end)), True, BLOCK
+        self._learn()
+        return len(kept.y) - end
+
+    def _due(self) -> int:
+        """The number of readings at which the next lesson comes."""
+        due = 2 * self.learnt_from if self.live else (self.seen // FIRST_FIT + 1) * FIRST_FIT
+        return min(due, self.learn) if self.seen < self.learn else due
 
     def _learn(self) -> None:
-        """Fit the readings so far, and run a new filter through them. Readings that never vary teach nothing."""
-        assert self.early is not None
-        rows = self.early if self.early[0][1] is None else sorted(self.early, key=lambda row: row[1])
-        y, times, bars = (None if column[0] is None else np.array(column) for column in zip(*rows, strict=True))
-        assert y is not None
-        if np.nanmin(y) == np.nanmax(y) and bars is None:
-            return
-        try:
-            model = self._fitted(y, times, bars)
-            live = self._filter(model if self.model else _never_rigid(model, prepare(y, times, bars)))
-            for row in rows:
-                live.update(*row)
-            self.live = live
-        except ValueError as error:
-            if self.live is None and self.seen == self.learn:
-                warnings.warn(f"no model could be learnt yet, so the estimates are the readings: {error}", stacklevel=2)
-        if self.live is not None:
-            self.early, self.learnt_from = None if self.seen >= self.learn else self.early, self.seen
+        """Fit the kept rows, and run a new filter through them. Readings that never vary teach nothing."""
+        from unnoise.streams import lessons
 
-    def _fitted(self, y: np.ndarray, times: Any, bars: Any) -> Any:
-        model = self.model
-        if model is None and self.seen >= min(_SELECTED, self.learn):
-            found = select_model(y, times, bars, self.robust).model
-            if all(getattr(part, "order", 0) < 2 for part in found.components) and _has_noise(found, bars):
-                return found
-            model = structural.local_trend()  # longer autoregressions would refuse a time that is off their grid
-        model = model or structural.local_level()
-        method = Robust() if self.robust and model.family == "linear" else None
-        found = verbs.fit(model, y, times=times, error_sd=bars, method=method).model
-        return found if _has_noise(found, bars) else verbs.fit(model, y, times=times, error_sd=bars).model
+        rows, model, fit = self.kept.in_order(), self.live and self.live.model, None
+        try:
+            series = prepare(*rows[:3])
+            if np.nanmin(rows.y) < np.nanmax(rows.y) or rows.error_sd is not None:
+                choose = model is None or self.total >= 1.3 * self.chosen_at
+                form = self.model or (None if choose else lessons.with_free_noise(model))
+                fit, self.chosen_at = lessons.fitted(form, series, self.robust), self.chosen_at if form else self.total
+                model = fit.model if self.model else lessons.never_rigid(fit, series)
+        except ValueError as error:
+            if model is None and self.seen == self.learn:
+                warnings.warn(f"no model could be learnt yet, so the estimates are the readings: {error}", stacklevel=2)
+        if model is None:
+            return
+        self.live, self.learnt_from = self._filter(model), self.seen
+        found = self._follow(self.live, rows)[0]
+        if fit is not None:
+            self.doubt = lessons.doubt(fit, series, self.robust, found[:, SD])
+            known = np.flatnonzero((rows.y == rows.y) & (found[:, SD] < math.inf))
+            if model.family == "linear" and (self.model is None or self.model.free) and len(known) > 2:
+                self.habits = Habits.of(rows.y[known], (rows.y - found[:, SIGNAL])[known])
+        if self.seen >= self.learn:
+            self.learning, self.kept = False, Stretch.empty()
 
     def content(self) -> dict[str, Any]:
-        rows = [[encode(value), pack_stamp(time), encode(bar)] for value, time, bar in self.early or ()]
-        counts = {
-            "seen": self.seen,
-            "learnt_from": self.learnt_from,
-            "last": encode(self.last),
-            "alarmed": bool(self.alarmed),
+        rows = self.kept.content()
+        return {name: encode(getattr(self, name)) for name in (*_COUNTS, "last", "alarmed", "doubt", "habits")} | {
+            "early": rows if self.learning else None,
+            "block": None if self.learning else rows,
+            "filter": self.live and self.live.content(),
         }
-        return counts | {"early": None if self.early is None else rows, "filter": self.live and self.live.content()}
 
     def restore(self, content: dict[str, Any]) -> None:
-        self.seen, self.learnt_from = (checked_count(content[name], name, 0) for name in ("seen", "learnt_from"))
-        self.last, self.alarmed = float(decode(content["last"], {})), bool(content["alarmed"])
-        rows = [
-            (float(decode(value, {})), unpack_stamp(time), None if bar is None else float(decode(bar, {})))
-            for value, time, bar in content["early"] or ()
-        ]
-        self.early = None if content["early"] is None else rows
+        content = {"total": content["seen"], "chosen_at": 0, "doubt": 0.0, "habits": None, "block": None} | content
+        self.seen, self.learnt_from, self.total, self.chosen_at = (checked_count(content[n], n, 0) for n in _COUNTS)
+        self.last, self.doubt = (float(decode(content[name], {})) for name in ("last", "doubt"))
+        self.habits = content["habits"] and Habits(*map(float, decode(content["habits"], {})))
+        self.alarmed, self.learning = bool(content["alarmed"]), content["early"] is not None
+        self.kept = Stretch.from_content(content["early"] or content["block"] or [])
         with engine.any_size():
             self.live = None if content["filter"] is None else OnlineFilter.from_content(content["filter"], {})
-        if self.live is None and self.early is None:
-            raise ValueError("a column has neither a filter nor readings to learn from")
+        if not (self._due() > self.seen if self.learning else self.live and np.sum(self.kept.y == self.kept.y) < BLOCK):
+            raise ValueError("a column's filter does not fit its count of readings")
 
 
-def _never_rigid(model: Any, series: Series) -> Any:
-    """Allow the level as much drift as so few readings could have missed: with none, the band would shrink for ever."""
-    motion, step = model.components[0], series.timeline.step
-    bars = 0.0 if series.error_var is None else float(series.error_var.mean())
-    noise, levels = math.sqrt(model.noise[0] ** 2 + bars), [name for name, _ in motion.settings if name.endswith("_sd")]
-    orders = dict(zip(reversed(levels), reversed(range(len(motion.states))), strict=False))
-    floors = {name: noise * (2 / len(series.y)) ** (k + 1) / step ** (k + 0.5) for name, k in orders.items()}
-    settings = tuple((name, max(value, floors.get(name, 0.0))) for name, value in motion.settings)
-    return replace(model, components=(replace(motion, settings=settings), *model.components[1:]))
-
-
-def _has_noise(model: Any, bars: Any) -> bool:
-    levels = [value for name, value in getattr(model, "params", {"_sd": 1.0}).items() if "_sd" in name]
-    return bars is not None or any(level > 0 for level in levels)
+def _latest_readings(y: np.ndarray) -> np.ndarray:
+    """For each row, the last one so far that has a reading, or -1."""
+    return np.maximum.accumulate(np.where(y == y, np.arange(len(y)), -1))
