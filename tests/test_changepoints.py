@@ -11,11 +11,13 @@ import pytest
 from commands import unnoise
 from numpy.testing import assert_allclose, assert_array_equal
 from outside import shared
+from scipy import stats
 
 import unnoise as un
+from unnoise.changes import lines, model
 
 sys.path.append(str(Path(__file__).parents[1] / "benchmarks"))
-from change_cases import CHANGING, STEADY, noise, steps, wave
+from change_cases import CHANGING, STEADY, noise, places, steps, wave
 from change_scores import annotated_series, covering, f1_score
 
 
@@ -40,6 +42,35 @@ def test_the_annotated_real_series():
     assert np.mean([covering(marks, rows, len(y)) for y, marks, rows in found]) >= 0.72
 
 
+def test_the_likelihood_without_changes_is_that_of_a_dense_student_t():
+    time = np.cumsum(np.random.default_rng(0).integers(1, 4, 40)) * 1.0
+    y, memory, white = 0.05 * time + normal(40), 0.6, 0.5
+    weigher = model.Weigher(model.Track(y[:, None], time, np.empty((0, 1))))
+    settings = np.array([[memory, 3.0, 0.1, 1e-14, white, 1.0, 1e-9]])
+    found = weigher(model.Assumptions(0.0, np.ones(8), settings)).loglik[0]
+
+    shares, freedom, squares, _, level, _, slope_var, _, level_var = weigher.prior[:9]
+    since, noise_var = time - time[0] + 1, 1 / (1 - memory**2)
+    rest = noise_var * memory ** np.abs(time - time[:, None]) + white * np.eye(40) + noise_var + 9 * white
+    scale = squares[0] / freedom[0] / (2 / (1 + memory) + 2 * white)
+    shapes = [scale * (rest + a + b * np.outer(since, since)) for a, b in zip(level_var, slope_var, strict=True)]
+    densities = [stats.multivariate_t(np.full(40, level[0]), shape, freedom[0]).pdf(y) for shape in shapes]
+    assert found == pytest.approx(np.log(shares @ densities), abs=0.01)
+
+
+def test_lines_are_those_of_generalised_least_squares():
+    time, values = np.cumsum(np.random.default_rng(0).integers(1, 4, 30)) * 1.0, normal(2, 30)
+    segment = np.repeat([0, 2], [12, 18])
+    basis = lines.new_basis(time, segment, 0.7)
+    fits = lines.without_lines(basis, values.copy())
+    for s in (0, 2):
+        t, own = time[segment == s], values[:, segment == s].T
+        root = np.linalg.cholesky(0.7 ** np.abs(t - t[:, None]) / (1 - 0.7**2))
+        design = np.column_stack([np.ones(len(t)), t - basis.centre[s]])
+        coef, squares = np.linalg.lstsq(np.linalg.solve(root, design), np.linalg.solve(root, own))[:2]
+        assert_allclose(fits[:, :, s], [*coef, squares], rtol=1e-6)
+
+
 def test_a_step_is_described():
     found = un.changepoints(STEP)
     assert found.locations.tolist() == [120] and found.kind == ("level",) and found.interval.tolist() == [[120, 120]]
@@ -60,6 +91,11 @@ def test_slope_and_variance_are_told_apart():
 def test_at_most_one_in_twenty_steady_series_report_a_change(memory):
     rng = np.random.default_rng(1)
     assert sum(len(un.changepoints(noise(rng, 200, memory)).locations) > 0 for _ in range(80)) <= 4
+
+
+def test_calibration_of_alarms_in_heavy_tails():
+    rng = np.random.default_rng(1)
+    assert sum(len(un.changepoints(rng.standard_t(3, 300)).locations) > 0 for _ in range(80)) <= 4
 
 
 @pytest.mark.parametrize(
@@ -86,6 +122,46 @@ def test_calibration_of_probabilities_and_intervals():
     assert np.mean([one.mode_path[first : last + 1].any() for one, f in pairs for first, last in f.interval]) > 0.92
 
 
+@pytest.mark.parametrize(
+    ("name", "runs"), [("4 changes of slope", 25), ("4 changes of variance", 25), ("square wave of 2 sd", 10)]
+)
+def test_calibration_of_intervals_of_each_kind(name, runs):
+    cases = [CHANGING[name](np.random.default_rng(seed)) for seed in range(300, 300 + runs)]
+    held = [np.any((a <= truth) & (truth <= b)) for y, truth in cases for a, b in un.changepoints(y).interval]
+    assert 0.91 < np.mean(held) < 0.995
+
+
+def test_calibration_of_confidence():
+    held, claimed = [], []
+    for y, truth in (steps(np.random.default_rng(seed), 600, 12, 1, 2.5) for seed in range(25)):
+        found = un.changepoints(y)
+        held += [np.any((a <= truth) & (truth <= b)) for a, b in found.interval]
+        claimed += list(found.confidence)
+    held, claimed = np.array(held), np.array(claimed)
+    for own in (claimed < 0.8, (claimed >= 0.8) & (claimed < 0.95), claimed >= 0.95):
+        spread = np.sqrt(np.sum(0.95 * claimed[own] * (1 - 0.95 * claimed[own])))
+        assert 0.95 * claimed[own].sum() - 3 * spread < held[own].sum() < claimed[own].sum() + 3 * spread
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "rest"),
+    [
+        (1, 2, lambda rng: noise(rng, 600)),
+        (2, 5, lambda rng: noise(rng, 600) + 0.01 * np.arange(600)),
+        (4, 7, lambda rng: noise(rng, 600, 0.95) + 0.7 * noise(rng, 600)),
+    ],
+    ids=["some too faint to list", "on a faint trend", "amid a slow drift"],
+)
+def test_calibration_of_sizes_where_the_segments_are_in_doubt(low, high, rest):
+    rng, errors = np.random.default_rng(5), []
+    for _ in range(15):
+        (starts, segment), jumps = places(rng, 600, 10), rng.uniform(low, high, 10) * rng.choice([-1, 1], 10)
+        found = un.changepoints(np.append(0, jumps.cumsum())[segment] + rest(rng))
+        nearest = np.abs(found.locations[:, None] - starts).argmin(axis=1)
+        errors += list(((found.size - jumps[nearest]) / found.size_sd)[np.abs(found.locations - starts[nearest]) <= 5])
+    assert len(errors) > 90 and np.mean(np.abs(errors) < 1.96) > 0.9 and np.mean(np.abs(errors) < 1) < 0.85
+
+
 def test_calibration_of_sizes():
     rng = np.random.default_rng(0)
     jumps = rng.uniform(3, 6, 150) * rng.choice([-1, 1], 150)
@@ -102,6 +178,22 @@ def test_a_season_is_found_and_taken_out():
     found = un.changepoints(STEP + season)
     assert found.locations.tolist() == [120] and found.periods == (12.0,)
     assert np.std(found.season - season) < 0.3
+
+
+def test_a_cycle_whose_phase_drifts_is_no_season():
+    y = 3 * np.sin(np.cumsum(0.6 + 0.2 * normal(20_000))) + normal(20_000, seed=1)
+    assert un.changepoints(y).periods == ()
+
+
+def test_large_steps_do_not_turn_a_slow_drift_into_changes():
+    rng = np.random.default_rng(0)
+    cases = [steps(rng, 800, 8, 4, 7, 0.95)[0] + 0.7 * noise(rng, 800) for _ in range(5)]
+    assert np.median([len(un.changepoints(y).locations) for y in cases]) == 8
+
+
+def test_an_interval_spans_the_missing_rows_before_a_change():
+    found = un.changepoints(np.where((np.arange(200) >= 115) & (np.arange(200) < 124), np.nan, STEP))
+    assert found.locations.tolist() == [124] and found.interval.tolist() == [[115, 124]]
 
 
 def test_outliers_are_marked_wherever_they_are():

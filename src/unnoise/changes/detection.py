@@ -8,12 +8,12 @@ from unnoise._kernels.segments import FLOOR, WHITE
 from unnoise.changes import vetting
 from unnoise.changes.learning import SAMPLE, learn
 from unnoise.changes.lines import Lines, fit_lines, neighbour_correlation
-from unnoise.changes.locating import Found, locate, segment_of
+from unnoise.changes.locating import Found, locate, segment_of, with_intervals
 from unnoise.changes.model import Assumptions, Track
 from unnoise.changes.seasons import Pattern, find_pattern, fit_pattern
 
 _HIGHEST_DEGREE = 6
-_SHOWN_WITHIN = 0.3  # of a smooth cycle's wave, within flat segments fitted to it
+_SHOWN_WITHIN = 0.35  # of a smooth cycle's wave, within flat segments fitted to it
 _PLATEAU = 16  # rows; a cycle made of flat stretches this long is a run of changes
 
 
@@ -34,13 +34,19 @@ def _less(track: Track, patterns: list[Pattern]) -> Track:
     return track._replace(y=track.y - np.column_stack([pattern.values + pattern.curve for pattern in patterns]))
 
 
-def _fitted(plain: Track, found: Found, assumed: Assumptions) -> tuple[list[Lines], list[np.ndarray]]:
+def _fitted(
+    plain: Track, found: Found, assumed: Assumptions, probability: np.ndarray
+) -> tuple[list[Lines], list[np.ndarray]]:
     segment, bars = segment_of(found, len(plain.y)), plain.bars.T if len(plain.bars) else [None] * plain.y.shape[1]
+    unlisted = _scaled(probability, found, np.zeros(len(found.location)))
     fits = [
-        fit_lines(y, plain.time, segment, settings, bar)
+        fit_lines(y, plain.time, segment, settings, bar, unlisted)
         for y, settings, bar in zip(plain.y.T, assumed.columns, bars, strict=True)
     ]
-    return [lines for lines, _ in fits], [outlier for _, outlier in fits]
+    lines = [own for own, _ in fits]
+    share = vetting.unlisted_share(vetting.clarity_of(found, lines, plain.time), unlisted.sum())
+    lines = [own._replace(start_var=share * own.start_var, end_var=share * own.end_var) for own in lines]
+    return lines, [outlier for _, outlier in fits]
 
 
 def _tempered(track: Track) -> Track:
@@ -59,20 +65,31 @@ def _tempered(track: Track) -> Track:
 
 def _detect(track: Track, patterns: list[Pattern], layered: bool = True) -> Detection:
     plain = _less(track, patterns)
-    assumed, score, probability, chance_of_any = learn(plain, layered)
-    found = locate(probability, assumed.rate * np.ptp(track.time) / len(track.time), chance_of_any)
-    kept = vetting.without_excursions(found, plain.y)
+    assumed, score, probability, ends = learn(plain, layered)
+    found = locate(probability, assumed.rate * np.ptp(track.time) / len(track.time), ends)
+    lasting = vetting.without_excursions(found, plain.y)
+    cleared = _only(probability, found, lasting)
+    fitted = _fitted(plain, lasting, assumed, cleared)
+    confidence = vetting.reweighed(lasting, vetting.clarity_of(lasting, fitted[0], track.time), len(track.y))
+    kept = with_intervals(lasting._replace(confidence=confidence).take(confidence > 0.5), probability, ends)
+    probability = _scaled(cleared, lasting, confidence / lasting.confidence)
+    if len(kept.location) < len(lasting.location):
+        fitted = _fitted(plain, kept, assumed, probability)
     price = 0.5 * sum(pattern.size for pattern in patterns) * np.log(len(track.y))
-    probability = _only(probability, found, kept)
-    return Detection(kept, probability, assumed, score - track.temper * price, patterns, *_fitted(plain, kept, assumed))
+    return Detection(kept, probability, assumed, score - track.temper * price, patterns, *fitted)
+
+
+def _scaled(probability: np.ndarray, found: Found, factors: np.ndarray) -> np.ndarray:
+    """With the stretch of each change multiplied by its factor."""
+    probability = probability.copy()
+    for i in np.flatnonzero(factors != 1):
+        probability[found.first[i] : found.last[i] + 1] *= factors[i]
+    return probability
 
 
 def _only(probability: np.ndarray, found: Found, kept: Found) -> np.ndarray:
     """Clear the stretches of the changes that were set aside."""
-    dropped = found.take(~np.isin(found.location, kept.location))
-    for first, last in zip(dropped.first, dropped.last, strict=True):
-        probability[first : last + 1] = 0.0
-    return probability
+    return _scaled(probability, found, np.isin(found.location, kept.location))
 
 
 def _is_noiseless(detection: Detection) -> bool:
@@ -87,8 +104,8 @@ def _coarsened(track: Track, detection: Detection) -> Detection:
     plain = _less(track, detection.patterns)
     period = max((1 / pattern.seasons[0].frequency for pattern in detection.patterns if pattern.seasons), default=0.0)
     kept = vetting.salient(detection.found, plain, detection.assumed, np.nanvar(track.y, axis=0), period)
-    probability = _only(detection.probability.copy(), detection.found, kept)
-    lines, outliers = _fitted(plain, kept, detection.assumed)
+    probability = _only(detection.probability, detection.found, kept)
+    lines, outliers = _fitted(plain, kept, detection.assumed, detection.probability)
     return detection._replace(found=kept, probability=probability, lines=lines, outliers=outliers, wandering=share)
 
 
@@ -114,7 +131,9 @@ def _without_white(track: Track, detection: Detection) -> Detection:
 def _is_stepwise(track: Track, plain: Detection, patterns: list[Pattern]) -> bool:
     """Whether a cycle is made of long, flat segments: its main wave then shows between them, but not within them."""
     rows, segment = plain.lines[0].rows, segment_of(plain.found, len(track.y))
-    flat = np.mean([lines.rows[lines.slope == 0].sum() / np.nansum(lines.rows) for lines in plain.lines])
+    flat = np.mean(
+        [lines.rows[(lines.slope == 0) | (lines.trend_var > 0)].sum() / np.nansum(lines.rows) for lines in plain.lines]
+    )
     if len(rows) <= 3 or not np.nanmedian(rows) >= _PLATEAU or flat <= 0.75:
         return False
     shown = expected = 0.0
@@ -124,7 +143,9 @@ def _is_stepwise(track: Track, plain: Detection, patterns: list[Pattern]) -> boo
             turn = np.exp(2j * np.pi * track.time[usable] / max(pattern.periods))
             wave, own = 2 * (np.mean(pattern.values[usable] / turn) * turn).real, segment[usable]
             wave -= np.bincount(own, wave)[own] / np.bincount(own)[own]
-            shown, expected = shown + wave @ y[usable], expected + wave @ wave
+            seen, whole = np.bincount(own, wave * y[usable]), np.bincount(own, wave * wave) + 1e-300
+            weights = np.minimum(np.median(whole) / whole, 1.0)  # a segment that missed a change must not decide
+            shown, expected = shown + weights @ seen, expected + weights @ whole
     return shown < _SHOWN_WITHIN * expected
 
 
@@ -153,11 +174,10 @@ def detect(track: Track) -> Detection:
         seasonal = _detect(track, patterns)
         again = _detect(track, _refitted(track, _coarsened(track, seasonal)))
         seasonal = again if again.score > seasonal.score else seasonal
-        slow = any(period > 2 * _PLATEAU - 1 for pattern in patterns for period in pattern.periods)
-        if slow and _is_stepwise(track, stepped := _without_white(track, best), seasonal.patterns):
-            best = stepped
-        elif seasonal.score > best.score:
-            best = seasonal
+        if seasonal.score > best.score:
+            slow = any(period > 2 * _PLATEAU - 1 for pattern in patterns for period in pattern.periods)
+            stepwise = slow and _is_stepwise(track, best := _without_white(track, best), seasonal.patterns)
+            best = best if stepwise else seasonal
         elif vetting.wandering(best.assumed):  # its changes are no account of the cycle
             best = best._replace(patterns=seasonal.patterns)
     curved = [] if vetting.wandering(best.assumed) else _curved(track, best)

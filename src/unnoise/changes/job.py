@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from unnoise.changes.detection import Detection, detect
-from unnoise.changes.lines import Lines, neighbour_correlation
+from unnoise.changes.lines import neighbour_correlation
 from unnoise.changes.model import SHORTEST, Track
 from unnoise.changes.result import Changes
 from unnoise.series import Series, is_fleet, prepare
@@ -13,6 +13,7 @@ from unnoise.series import Series, is_fleet, prepare
 MAX_COLUMNS = 1000
 _KINDS = ("level", "slope", "variance")
 _CLEAR = 3.0  # standard errors
+_FLATTERED = 0.15  # a doubtful change is listed when noise adds to its size, by this share of its square at most
 
 
 def changepoints(
@@ -69,21 +70,6 @@ def _relative(variances: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(np.maximum(variances / usual, 1e-4))
 
 
-def _differences(lines: Lines, time: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """At each change: (size, its sd, change of slope, ratio of noise), and how clear each kind of change is."""
-    before = np.arange(len(time))
-    after = before + 1
-    size, slope = lines.at(time, after) - lines.at(time, before), np.diff(lines.slope)
-    size_sd = np.sqrt(lines.variance_at(time, after) + lines.variance_at(time, before))
-    ratio, few = np.sqrt(lines.noise_var[after] / lines.noise_var[before]), 1 / np.maximum(lines.rows - 2, 0.5)
-    clarity = [
-        size / np.hypot(size_sd, slope),
-        slope / np.sqrt(lines.slope_var[after] + lines.slope_var[before] + 1e-300),
-        np.log(ratio) / np.sqrt(0.5 * (few[after] + few[before])),
-    ]
-    return np.array([size, size_sd, slope, ratio]), np.nan_to_num(np.abs(clarity))
-
-
 def _restored(
     series: Series, rows: np.ndarray, varied: np.ndarray, scaling: np.ndarray, detection: Detection | None
 ) -> Changes:
@@ -98,14 +84,17 @@ def _restored(
     if detection:
         found, (time, gap) = detection.found, _steps(series, rows)
         places, confidence = rows[np.array([found.location, found.lower, found.upper])], found.confidence
+        places[1] = rows[found.lower - 1] + 1  # it may have come at any row since the last reading
         segment, probability[rows] = np.searchsorted(places[0], np.arange(n), "right"), detection.probability
+        before = time[places[0]] - time[rows[found.location - 1]]  # the lines may part anywhere in this gap
         for i, (k, (centre, unit)) in enumerate(zip(varied, scaling.T, strict=True)):
             pattern, lines = detection.patterns[i], detection.lines[i]
             season[:, k] = unit * np.interp(time, time[rows], pattern.values) if pattern.seasons else 0.0
             mean[:, k] = centre + unit * lines.at(time, segment) + season[:, k]
             mean[:, k] += unit * np.interp(time, time[rows], pattern.curve) if pattern.degree else 0.0
             outlier[rows, k], memory[k] = detection.outliers[i], neighbour_correlation(detection.assumed.columns[i])
-            own, clear = _differences(lines, time[places[0]])
+            own, clear = lines.differences(time[places[0]])
+            own[1] = np.sqrt(own[1] ** 2 + (0.5 * before * own[2]) ** 2 + _FLATTERED * (1 - confidence) * own[0] ** 2)
             sizes[:, :, k], clarity = own * np.array([[unit], [unit], [unit / gap], [1.0]]), np.maximum(clarity, clear)
             periods |= {float(f"{period:.3g}") * gap for period in pattern.periods}
     named = (clarity**2 > _CLEAR**2 + 2 * np.log(m)) | (np.arange(3)[:, None] == clarity.argmax(axis=0))

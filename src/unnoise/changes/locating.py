@@ -4,19 +4,20 @@ A change is reported where a stretch of rows is more likely than not to hold one
 and each then spreads over the neighbouring rows until it holds a whole change or meets only background.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from unnoise.changes.model import SHORTEST
+from unnoise.changes.model import SHORTEST, Ends
 
 _WIDEST = 0.3  # of the mean length of a segment: a wider stretch holds half a change by chance
 _BACKGROUND = 0.1  # of the prior rate
+_MARGIN = 6  # rows beyond its own width on each side of a stretch, within which its change is sought
+_TAIL = 0.025
 
 
 class Found(NamedTuple):
-    """One entry for each change. Its stretch runs from `first` to `last`, and 95% of it from `lower` to `upper`."""
+    """One entry for each change. Its stretch runs from `first` to `last`, and its interval from `lower` to `upper`."""
 
     location: np.ndarray
     confidence: np.ndarray
@@ -49,7 +50,8 @@ def _spread(left: np.ndarray, first: int, stop: int, background: float, reach: i
     return first, stop
 
 
-def locate(probability: np.ndarray, rate: float, chance_of_any: Callable[[int, int], float]) -> Found:
+def locate(probability: np.ndarray, rate: float, ends: Ends) -> Found:
+    """The intervals are left as wide as the stretches; see `with_intervals`."""
     left, found, width = probability.copy(), [], 1
     widest = max(min(_WIDEST / rate, len(left) / 4), SHORTEST)
     while width <= widest:
@@ -60,10 +62,26 @@ def locate(probability: np.ndarray, rate: float, chance_of_any: Callable[[int, i
             if left[start] >= 0 and left[start + width - 1] >= 0:
                 first, stop = _spread(left, start, start + width, _BACKGROUND * rate, int(widest))
                 own = left[first:stop].cumsum()
-                lower, middle, upper = first + own.searchsorted(own[-1] * np.array([0.025, 0.5, 0.975]))
-                if (chance := chance_of_any(first, stop - 1)) > 0.5:
-                    found.append((middle, chance, lower, upper, first, stop - 1))
+                if (chance := own[0] if len(own) == 1 else min(ends(first, stop - 1)[0].sum(), 1.0)) > 0.5:
+                    found.append((first + own.searchsorted(0.5 * own[-1]), chance, first, stop - 1, first, stop - 1))
                 left[first:stop] = -2.0
         width = max(width + 1, int(1.7 * width))
     columns = np.array(sorted(found)).reshape(-1, 6).T
     return Found(*(part if k == 1 else part.astype(np.int64) for k, part in enumerate(columns)))
+
+
+def with_intervals(found: Found, probability: np.ndarray, ends: Ends) -> Found:
+    """Give each change the rows that hold one with probability 95%, if there is any in its neighbourhood.
+
+    They miss if the latest change there comes before them, or the earliest after them.
+    """
+    lower, upper, reach = found.location.copy(), found.location.copy(), found.last - found.first + _MARGIN
+    borders = np.concatenate([[0], (found.last[:-1] + found.first[1:]) // 2, [len(probability) - 1]])
+    firsts, lasts = np.maximum(found.first - reach, borders[:-1] + 1), np.minimum(found.last + reach, borders[1:])
+    for i in np.flatnonzero((probability[found.location] < 1 - _TAIL) | (found.last > found.first)):
+        earliest, latest = (part.cumsum() for part in ends(firsts[i], lasts[i]))
+        rows = firsts[i] + np.array(
+            [np.argmax(latest > _TAIL * latest[-1]), np.argmax(earliest >= (1 - _TAIL) * earliest[-1])]
+        )
+        lower[i], upper[i] = min(*rows, lower[i]), max(*rows, upper[i])
+    return found._replace(lower=lower, upper=upper)

@@ -4,6 +4,7 @@ Each column is a line plus first-order autoregressive noise plus white noise, wi
 At a change, any of the level, the slope and the noise variance jump, in any of the columns.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -12,15 +13,19 @@ from unnoise._kernels import segments
 from unnoise._kernels.buffers import new_space
 from unnoise._kernels.lanes import WIDTH
 from unnoise._kernels.particles import MEAN, factor_field, signal_field
-from unnoise._kernels.segments import FREEDOM, MEMORY, SHARE, SQUARES, WHITE
+from unnoise._kernels.segments import FIELDS, FREEDOM, LEVEL, SHARE, SLOPE, SQUARES
 
 SHORTEST = 3  # rows; an excursion no longer than this counts as outliers
-_HYPOTHESES = 13, 20, 64  # while learning, and in the final pass over a long track or a short one
-_FEW_READINGS = 20_000
+_HYPOTHESES = 9, 31, 63  # as a rule; and in the last pass, over a long track or a short one
+_FEW_READINGS = 4000
+_NEGLIGIBLE = 1e-12, 1e-6, 1e-10  # the loss in a merge that is always made: in a full pass, a quick one and the last
+_SIGN = 0.004  # a probability from which a quick pass allows a change, however high the rate
 _OPENING = 24  # rows from which the first noise variance is guessed
 _FIRST_FREEDOM = 4.0
 _FIRST_SLOPES = np.array([0.0, 0.0, 1.0, 5.0, 25.0, 125.0, 625.0, 3125.0])  # sd of the rise over the whole series
 _FIRST_SHARES = np.array([0.0, 0.5, 0.1, 0.1, 0.1, 0.1, 0.05, 0.05])
+
+Ends = Callable[[int, int], tuple[np.ndarray, np.ndarray]]  # see `Weigher.ends`
 
 
 class Track(NamedTuple):
@@ -58,19 +63,25 @@ def _new_record(rows: int, slots: int, kinds: bool) -> segments.Record:
     )
 
 
+def _aligned(rows: int, columns: int) -> np.ndarray:
+    """An empty array that starts on a cache line, so that no group of lanes straddles two."""
+    room = np.empty(rows * columns + WIDTH)
+    return room[-room.ctypes.data // 8 % WIDTH :][: rows * columns].reshape(rows, columns)
+
+
 class Weigher:
     """Weighs the changes of one track under various assumptions."""
 
-    def __init__(self, track: Track, final: bool = False) -> None:
-        """A `final` one counts no kinds, and on a short track keeps more hypotheses."""
+    def __init__(self, track: Track, count_kinds: bool = True) -> None:
         self.track, (rows, m) = track, track.y.shape
         self.gaps = np.diff(track.time, prepend=track.time[0] - 1.0)
         self.exposure = self.gaps.copy()
         self.exposure[0] = 0.0
         self.span = float(self.gaps.sum())
         self.space = new_space(3, 1, WIDTH)
-        slots = _HYPOTHESES[final * (1 + (rows * m <= _FEW_READINGS))]
-        self.record, self.unchanging = _new_record(rows, slots, not final), _new_record(rows, 1, False)
+        self.record, self.unchanging = _new_record(rows, _HYPOTHESES[0], count_kinds), _new_record(rows, 1, False)
+        self.long = rows * m > _FEW_READINGS
+        self.table = _aligned(FIELDS, _HYPOTHESES[2 - self.long] * m * WIDTH)
         self.prior = np.zeros((signal_field(3), m, WIDTH))
         slopes = (_FIRST_SLOPES / (track.time[-1] - track.time[0] + 1)) ** 2
         for k, column in enumerate(track.y.T):
@@ -79,29 +90,43 @@ class Weigher:
             if len(first) > 1:
                 steps = np.sort((np.diff(first) - np.median(np.diff(first))) ** 2 * 2 / (bars[1:] + bars[:-1]))
                 self.prior[SQUARES, k] = _FIRST_FREEDOM * np.minimum(steps, 6 * steps[2 * len(steps) // 3]).mean()
-                self.prior[MEAN, k] = np.median(first[:5])
+                self.prior[MEAN + LEVEL, k] = np.median(first[:5])
         self.prior[SHARE], self.prior[FREEDOM] = _FIRST_SHARES, _FIRST_FREEDOM
-        self.prior[factor_field(3, 0, 0)], self.prior[factor_field(3, 1, 1)] = 9.0 * (1 + slopes), slopes
+        self.prior[factor_field(3, LEVEL, LEVEL)], self.prior[factor_field(3, SLOPE, SLOPE)] = 9 * (1 + slopes), slopes
+        self.prior = self.prior.reshape(len(self.prior), -1)
 
-    def __call__(self, assumed: Assumptions) -> Evidence:
-        (rows, m), settings = self.track.y.shape, assumed.columns
-        record = self.record if assumed.rate else self.unchanging
-        table = np.zeros((len(self.prior), record.weights.shape[1], m, WIDTH))
-        table[:, 0] = self.prior
-        table[SQUARES, 0] = table[SQUARES, 0] / (2 / (1 + settings[:, [MEMORY]]) + 2 * settings[:, [WHITE]])
-        table[factor_field(3, 2, 2), 0] = 1 / (1 - settings[:, MEMORY, None] ** 2)
-        table[factor_field(3, 0, 0), 0] += table[factor_field(3, 2, 2), 0] + 9 * settings[:, [WHITE]]
-        chance, loglik, probability = np.minimum(assumed.rate * self.exposure, 0.5), np.zeros(m), np.empty(rows)
+    def chances(self, rate: float, probability: np.ndarray | None = None) -> np.ndarray:
+        """The prior probability of a change at each row; for a quick pass, 0 where `probability` is low."""
+        chances = np.minimum(rate * self.exposure, 0.5)
+        return np.asarray(chances if probability is None else chances * (probability >= np.minimum(chances, _SIGN)))
+
+    def __call__(self, assumed: Assumptions, quick: np.ndarray | None = None) -> Evidence:
+        """A full pass, or a quick one with these chances."""
+        if quick is None:
+            return self._pass(assumed, self.chances(assumed.rate), _NEGLIGIBLE[0])
+        return self._pass(assumed, quick, _NEGLIGIBLE[1])
+
+    def sharpened(self, assumed: Assumptions, probability: np.ndarray) -> np.ndarray:
+        """The last pass has many hypotheses, as merging blurs the time of a change. On a long track it is quick."""
+        chances = self.chances(assumed.rate, probability if self.long else None)
+        self.record = _new_record(len(chances), _HYPOTHESES[2 - self.long], False)
+        return np.where(chances > 0, self._pass(assumed, chances, _NEGLIGIBLE[2]).probability, probability)
+
+    def _pass(self, assumed: Assumptions, chances: np.ndarray, negligible: float) -> Evidence:
+        rows, m = self.track.y.shape
+        record, loglik, probability = self.record if assumed.rate else self.unchanging, np.zeros(m), np.empty(rows)
         segments.weigh_changes(
             self.space,
             self.track.y,
             self.track.bars,
             self.gaps,
-            chance,
-            settings,
+            chances,
+            assumed.columns,
             assumed.kinds,
             self.track.temper,
-            table.reshape(len(table), -1),
+            negligible,
+            self.prior,
+            self.table,
             record,
             loglik,
             probability,
@@ -111,11 +136,17 @@ class Weigher:
             probability, loglik, probability[1:] @ kinds[:-1] + kinds[-1] if len(kinds) else np.zeros(WIDTH)
         )
 
-    def chance_of_any(self, probability: np.ndarray, first: int, last: int) -> float:
-        """Of at least one change from row `first` to `last`, by the latest pass that allowed changes.
+    def ends(self, probability: np.ndarray, first: int, last: int) -> tuple[np.ndarray, np.ndarray]:
+        """For each row from `first` to `last`, the chance that their earliest change is there, and their latest.
 
-        It is the probability of each change there, less the part in which the change before it lies there too.
+        It goes by the latest pass that allowed changes. Each adds up to the probability of any change there.
         """
-        born = self.record.born[first:last, None] == np.arange(self.record.weights.shape[1])
-        repeated = (self.record.weights[first:last] * np.logical_or.accumulate(born)).sum(axis=1)
-        return float(np.clip(probability[first] + probability[first + 1 : last + 1] @ (1 - repeated), 0, 1))
+        own, weights = probability[first : last + 1], self.record.weights[first:last]
+        rows = np.arange(1, len(own))[:, None]
+        began = np.maximum.accumulate((self.record.born[first:last, None] == np.arange(weights.shape[1])) * rows)
+        pairs = weights * (began > 0) * own[1:, None]  # of a change at each later row and the one before it
+        earliest, followed = (
+            own - np.append(0.0, pairs.sum(axis=1)),
+            np.bincount(began.ravel(), pairs.ravel(), len(own) + 1),
+        )
+        return earliest, own - followed[1:]

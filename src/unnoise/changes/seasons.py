@@ -1,19 +1,21 @@
 """Finding patterns that repeat, so that they can be taken out before looking for changes.
 
-A season shows as sharp lines in the spectrum of the steps between readings, where trends and jumps leave only a
-smooth background. Its shape is a sum of harmonics, whose size may grow with time and with the level.
+A season shows as sharp lines in the spectrum. Its shape is a sum of harmonics, whose size may grow with time and with
+the level.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from unnoise.changes.lines import Whitener
+from unnoise.changes.lines import new_basis, without_lines
+from unnoise.inference.spectrum import Spectrum, median
 
 FEWEST_CYCLES = 3
-_MOST_SEASONS = 3
-_MOST_HARMONICS = 30
+MAX_SEASONS = 3
+MAX_HARMONICS = 30
 _CLEAR_GROWTH = 4.0  # standard errors
+_CLOSE = 25.0  # cycles on each side, above which a line must stand: a cycle whose phase drifts makes only a hump
 _CHUNK = 1 << 15
 
 
@@ -46,55 +48,45 @@ class Pattern(NamedTuple):
 
 def _tamed_steps(y: np.ndarray) -> np.ndarray:
     steps = np.diff(y)
-    steps -= np.median(steps)
-    limit = 4 * np.quantile(np.abs(steps), 0.9)
+    steps -= median(steps)
+    limit = 4 * np.sort(np.abs(steps))[int(0.9 * (len(steps) - 1) + 0.5)]
     return np.asarray(np.clip(steps, -limit, limit) if limit > 0 else steps)
 
 
-def _prominence(y: np.ndarray, time: np.ndarray) -> tuple[np.ndarray, int, int]:
-    """The spectrum over its own background, the place of its clearest line, and the length of the transform."""
+def _spectrum(y: np.ndarray, time: np.ndarray) -> Spectrum:
+    """On a grid of usual gaps, with the readings of one cell averaged."""
     cells = np.rint(time - time[0]).astype(np.int64)
     filled = np.bincount(cells)
     known = np.flatnonzero(filled)
-    steps = _tamed_steps(np.interp(np.arange(len(filled)), known, np.bincount(cells, y)[known] / filled[known]))
-    n = len(steps)
-    taper = (
-        np.sin(0.5 * np.pi * np.minimum(np.minimum(np.arange(n) + 0.5, n - 0.5 - np.arange(n)) / (0.15 * n), 1)) ** 2
+    return Spectrum(
+        _tamed_steps(np.interp(np.arange(len(filled)), known, np.bincount(cells, y)[known] / filled[known]))
     )
-    length = 1 << int(np.ceil(np.log2(n * (8 if n < 1 << 15 else 2))))
-    power = np.abs(np.fft.rfft((steps - steps.mean()) * taper, length)) ** 2
-    bin_width, centres, levels, centre = length / n, [], [], FEWEST_CYCLES * length / n
-    while centre < len(power):
-        half = max(min(centre, 14 * bin_width), 0.15 * centre, 7 * bin_width)
-        near = power[max(int(centre - half), 0) : int(centre + half)]
-        centres.append(centre)
-        levels.append(np.median(near[:: len(near) // 2000 + 1]) / np.log(2))
-        centre += 0.5 * half
-    prominence = power / (np.interp(np.arange(len(power)), centres, levels) + 1e-5 * power.max() + 1e-12)
-    prominence[: int((FEWEST_CYCLES - 0.3) * bin_width)] = 0.0
-    first = int(max(int(prominence.argmax()) - 2 * bin_width, FEWEST_CYCLES * bin_width - 2, 1))
-    return prominence, first + int(power[first : first + int(4 * bin_width)].argmax()), length
 
 
 def _strongest_season(y: np.ndarray, time: np.ndarray) -> Season | None:
     span = time[-1] - time[0]
     if len(y) < 16 or not 15 < span < 20 * len(y):
         return None
-    prominence, peak, length = _prominence(y, time)
-    best, score = None, np.log(span) + 4.5
-    if prominence[peak] < np.log(span) + 2:
+    spectrum = _spectrum(y, time)
+    power, cycles, least = spectrum.power, spectrum.cycles, np.log(span)
+    prominence = power / (spectrum.background + 1e-5 * power.max() + 1e-12) * (cycles >= FEWEST_CYCLES - 0.3)
+    first = cycles.searchsorted(max(cycles[prominence.argmax()] - 2, FEWEST_CYCLES - 0.3))
+    peak = first + power[first : cycles.searchsorted(cycles[first] + 4)].argmax()
+    close = median(power[slice(*cycles.searchsorted([cycles[peak] - _CLOSE, cycles[peak] + _CLOSE]))]) / np.log(2)
+    if prominence[peak] < least + 2 or (cycles[peak] > 4 * _CLOSE and power[peak] < least * close):
         return None
+    best, score = None, least + 4.5
     for divisor in range(1, 13):  # the highest line may be any harmonic
-        frequency = peak / length / divisor
+        frequency = cycles[peak] / spectrum.size / divisor
         if frequency * span < FEWEST_CYCLES - 0.3:
             break
-        harmonics = np.arange(1, min(int((0.5 + 0.5 / span) / frequency), _MOST_HARMONICS) + 1)
-        places = np.rint(harmonics * peak / divisor).astype(np.int64)[:, None] + np.arange(-1, 2)
+        harmonics = np.arange(1, min(int((0.5 + 0.5 / span) / frequency), MAX_HARMONICS) + 1)
+        places = np.rint(harmonics * peak / divisor).astype(np.int64)[:, None] + np.arange(-2, 3)
         heights = prominence[np.minimum(places, len(prominence) - 1)].max(axis=1)
         support = np.minimum(heights, 60)[heights > 3.5].sum() - 3.5 * (heights > 3.5).sum() + 3.5
         support -= 0.4 * (len(harmonics) - 1) ** 0.75 + 4 * (divisor > 1)
         if support > score:
-            best, score = Season(frequency, harmonics[heights > 2.5]), support + 4
+            best, score = Season(frequency, harmonics[heights > max(2.5, 0.4 * least)]), support + 4
     return best
 
 
@@ -134,17 +126,19 @@ def fit_pattern(
     shape, growth, count = np.zeros(len(owner), complex), np.zeros(2), len(owner)
     size = 2 * count + len(seasons) + 2
     chunks = np.array_split(seen, len(seen) // _CHUNK + 1)
-    whiteners = [Whitener(time[rows], segment[rows] - segment[rows[0]], memory) for rows in chunks]
+    bases = [new_basis(time[rows], segment[rows] - segment[rows[0]], memory) for rows in chunks]
 
     for _ in range(4 if len(chunks) == 1 else 3):
         gram, pull, squares = np.zeros((size, size)), np.zeros(size), 0.0
-        for rows, white in zip(chunks, whiteners, strict=True):
+        for rows, basis in zip(chunks, bases, strict=True):
             waves, gain = _waves(seasons, time[rows]), 1 + growth @ drivers[:, rows]
             wave = (shape @ waves).real
             drifts = [gain * time[rows] * ((shape * rates * (owner == k)) @ waves).real for k in range(len(seasons))]
-            columns = [*(gain * waves.real), *(-gain * waves.imag), *drifts, *(wave * drivers[:, rows])]
-            design = np.array([white.without_lines(column)[0] for column in columns])
-            rest = white.without_lines(y[rows] - gain * wave)[0]
+            columns = np.vstack(
+                [gain * waves.real, -gain * waves.imag, *drifts, wave * drivers[:, rows], y[rows] - gain * wave]
+            )
+            without_lines(basis, columns)
+            design, rest = columns[:-1], columns[-1]
             limit = 4 * np.quantile(np.abs(rest), 0.8) if shape.any() else np.inf
             weighted = design * np.where(np.abs(rest) > limit, 0.0, 1.0)
             gram, pull = gram + weighted @ design.T, pull + weighted @ rest
@@ -162,9 +156,7 @@ def fit_pattern(
 def find_pattern(y: np.ndarray, time: np.ndarray) -> Pattern:
     """A first fit of the seasons in one column, which may have none."""
     seen, pattern = y == y, Pattern([], np.zeros(len(y)))
-    while len(pattern.seasons) < _MOST_SEASONS and (
-        season := _strongest_season((y - pattern.values)[seen], time[seen])
-    ):
+    while len(pattern.seasons) < MAX_SEASONS and (season := _strongest_season((y - pattern.values)[seen], time[seen])):
         lines = np.concatenate([[np.inf], *(s.frequency * s.harmonics for s in pattern.seasons)])
         fresh = np.abs(season.frequency * season.harmonics[:, None] - lines).min(axis=1) * (time[-1] - time[0]) > 2
         if not fresh.any():

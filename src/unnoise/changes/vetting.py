@@ -3,13 +3,16 @@
 import numpy as np
 
 from unnoise._kernels.segments import LEVEL_BIT
-from unnoise.changes.lines import Whitener, neighbour_correlation
+from unnoise.changes.lines import Lines, neighbour_correlation, new_basis, without_lines
 from unnoise.changes.locating import Found, segment_of
 from unnoise.changes.model import SHORTEST, Assumptions, Track
 
 _FEW_LOOKS, _ENOUGH_LOOKS = 4.0, 12.0  # independent readings in a segment
 _LASTING = 10  # rows on each side of a clean step
 _REACH = 300  # candidates that one segment may span, unless it follows the best so far
+_PLAIN = 5.0  # standard errors, from which a change stands whatever the others are like
+_OPENNESS = 1.0  # changes' worth of belief in the model's own spread of sizes
+_ALIKE = 0.3  # the sd of the logarithm of sizes that count as the same
 _VISIBLE = 0.25  # the least share of a wandering series' variance that counts as noise
 
 
@@ -42,8 +45,40 @@ def without_excursions(found: Found, y: np.ndarray) -> Found:
         jumps = np.nan_to_num(np.abs(y[rows] - y[rows - 1]))
         if np.any(np.abs(shift) > np.maximum(2.5 * usual, 0.2 * jumps.max(axis=0))):
             kept = start + (jumps / (usual + 1e-9)).sum(axis=1).argmax()
-            keep[kept], found.lower[kept], found.upper[kept] = True, found.lower[start], found.upper[stop - 1]
+            keep[kept], found.first[kept], found.last[kept] = True, found.first[start], found.last[stop - 1]
     return found.take(keep & (found.location > min(SHORTEST, len(y) // 4)) & (found.location <= len(y) - SHORTEST))
+
+
+def clarity_of(found: Found, lines: list[Lines], time: np.ndarray) -> np.ndarray:
+    """Of each change, in standard errors: that of its clearest kind, in its clearest column."""
+    return np.asarray(np.max([own.differences(time[found.location])[1] for own in lines], axis=(0, 1)))
+
+
+def unlisted_share(clarity: np.ndarray, expected: float) -> float:
+    """The share of the `expected` unlisted changes to believe in: they are many only if faint ones are listed too."""
+    return float(min((0.15 + 3 * np.count_nonzero(clarity < _PLAIN)) / (1 + expected), 1.0))
+
+
+def reweighed(found: Found, clarity: np.ndarray, length: int) -> np.ndarray:
+    """The confidence in each change, given how many of the others are of about its size.
+
+    The model takes sizes to be normal about 0, so amid large changes it expects many faint ones, and sees some in the
+    noise. Here their distribution is learnt, as a Dirichlet process centred on that normal.
+    """
+    confidence = found.confidence.copy()
+    if len(confidence) < 2:
+        return confidence
+    rows = np.diff(found.location, prepend=0, append=length)
+    sizes = np.log((clarity + 0.1) * np.sqrt(1 / rows[:-1] + 1 / rows[1:]))
+    sizes -= np.median(sizes) - np.log(0.75)  # in sd of the normal, of which the faintest go unlisted
+    others = slice(None, None, len(sizes) // 500 + 1)
+    for i in np.flatnonzero((clarity < _PLAIN) & (sizes < 0) & (confidence < 1)):
+        weights = found.confidence[others] * (np.arange(len(sizes))[others] != i)
+        alike = weights @ np.exp(-0.5 * ((sizes[others] - sizes[i]) / _ALIKE) ** 2)
+        expected = 2 * _ALIKE * np.exp(sizes[i] - 0.5 * np.exp(2 * sizes[i]))
+        some = confidence[i] * min((_OPENNESS + alike / expected) / (_OPENNESS + weights.sum()), 1.0)
+        confidence[i] = some / (some + 1 - confidence[i])
+    return confidence
 
 
 def wandering(assumed: Assumptions) -> float:
@@ -82,7 +117,8 @@ def _best_subset(y: np.ndarray, time: np.ndarray, candidates: np.ndarray, varian
 def _long_run_variance(y: np.ndarray, time: np.ndarray, segment: np.ndarray) -> float:
     """That of white noise whose averages vary as much as those of the residuals about the segments' lines."""
     seen = y == y
-    rest = Whitener(time[seen], segment[seen], 0.0).without_lines(y[seen])[0]
+    rest = y[seen]
+    without_lines(new_basis(time[seen], segment[seen], 0.0), rest[None])
     memory = rest[1:] @ rest[:-1] / (rest @ rest + 1e-300)
     return float(rest.var() * (1 + memory) / (1 - memory))
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from unnoise.inference.spectrum import Spectrum
 from unnoise.models.structural import Structural, seasonal
 from unnoise.series import Series
 from unnoise.timeline import MONTH
@@ -14,40 +15,6 @@ _CALENDAR = (3600.0, 86400.0, 7 * 86400.0, 12 * MONTH)
 _MULTIPLES = np.arange(1, 13)
 _FEW = 8  # with fewer periods than this, a season can hide in the background, so those of the calendar are tried anyway
 _LINE = 5.0  # times the background, from which a harmonic counts
-
-
-class Spectrum:
-    """The power of evenly spaced changes, and its ratio to a smooth background. Frequency counts cycles in all."""
-
-    def __init__(self, changes: np.ndarray) -> None:
-        self.changes, self.size = changes - changes.mean(), len(changes)
-        self._length = 1 << (max(min(16, (1 << 18) // self.size), 2) * self.size - 1).bit_length()
-        self.power = self._power(self.changes)
-        self.cycles = np.arange(len(self.power)) * (self.size / self._length)
-        rest = self._power(self.without(self.cycles[[self.power.argmax()]]))  # a strong line would lift the background
-        centres = np.unique(np.geomspace(1, self.size / 2, 48).round())
-        reach = np.maximum(0.3 * centres, 6)
-        starts, stops = np.searchsorted(self.cycles, [np.maximum(centres - reach, 0.5), centres + reach])
-        medians = [
-            np.median(rest[low : high : 1 + (high - low) // 1000]) for low, high in zip(starts, stops, strict=True)
-        ]
-        self.background = np.interp(self.cycles, centres, medians) / np.log(2) + 1e-12 * self.power.max() + 1e-300
-        self.ratio = self.power / self.background
-
-    def _power(self, changes: np.ndarray) -> np.ndarray:
-        edge = np.minimum(np.minimum(np.arange(self.size), np.arange(self.size)[::-1]) + 0.5, 0.1 * self.size)
-        return np.abs(np.fft.rfft(changes * np.sin(np.pi * edge / (0.2 * self.size)) ** 2, self._length)) ** 2
-
-    def at(self, cycles: np.ndarray) -> np.ndarray:
-        return np.interp(cycles, self.cycles, self.ratio, right=0.0)
-
-    def without(self, cycles: np.ndarray) -> np.ndarray:
-        """The changes less the waves of the given frequencies."""
-        angles = np.outer(np.arange(self.size) * (2 * np.pi / self.size), cycles)
-        waves = np.hstack([np.cos(angles), np.sin(angles)])
-        return np.asarray(
-            self.changes - waves @ np.linalg.lstsq(waves.T @ waves, waves.T @ self.changes, rcond=1e-9)[0]
-        )
 
 
 class _Season(NamedTuple):
