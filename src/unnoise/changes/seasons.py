@@ -69,7 +69,8 @@ def _strongest_season(y: np.ndarray, time: np.ndarray) -> Season | None:
         return None
     spectrum = _spectrum(y, time)
     power, cycles, least = spectrum.power, spectrum.cycles, np.log(span)
-    prominence = power / (spectrum.background + 1e-5 * power.max() + 1e-12) * (cycles >= FEWEST_CYCLES - 0.3)
+    background = spectrum.smoothed(power, lambda at: np.maximum(np.clip(at, 7, 14), 0.15 * at))
+    prominence = power / (background + 1e-5 * power.max() + 1e-12) * (cycles >= FEWEST_CYCLES - 0.3)
     first = cycles.searchsorted(max(cycles[prominence.argmax()] - 2, FEWEST_CYCLES - 0.3))
     peak = first + power[first : cycles.searchsorted(cycles[first] + 4)].argmax()
     close = median(power[slice(*cycles.searchsorted([cycles[peak] - _CLOSE, cycles[peak] + _CLOSE]))]) / np.log(2)

@@ -3,9 +3,10 @@
 It is that of the changes between readings, in which trends and jumps leave only a smooth background.
 """
 
-import numpy as np
+from collections.abc import Callable
+from functools import cached_property
 
-_LONG = 1 << 18  # in a longer series the background is measured too widely for one line to lift it
+import numpy as np
 
 
 def median(values: np.ndarray) -> float:
@@ -20,16 +21,25 @@ class Spectrum:
     def __init__(self, changes: np.ndarray) -> None:
         self.changes, self.size = changes - changes.mean(), len(changes)
         self._length = 1 << (max(min(16, (1 << 18) // self.size), 2) * self.size - 1).bit_length()
-        self.power = rest = self._power(self.changes)
+        self.power = self._power(self.changes)
         self.cycles = np.arange(len(self.power)) * (self.size / self._length)
-        if self.size <= _LONG:  # a strong line would lift the background
-            rest = self._power(self.without(self.cycles[[self.power.argmax()]]))
-        centres = np.unique((((self.size / 2) ** (1 / 47)) ** np.arange(48)).round(6).round())
-        reach = np.maximum(0.3 * centres, 6)
-        starts, stops = np.searchsorted(self.cycles, [np.maximum(centres - reach, 0.5), centres + reach]).tolist()
-        medians = [median(rest[low : high : 1 + (high - low) // 1000]) for low, high in zip(starts, stops, strict=True)]
-        self.background = np.interp(self.cycles, centres, medians) / np.log(2) + 1e-12 * self.power.max() + 1e-300
-        self.ratio = self.power / self.background
+
+    def smoothed(self, power: np.ndarray, reach: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """The mean power that a running median implies. `reach` maps frequencies to how far it looks on each side."""
+        centres = np.unique(np.geomspace(1, self.size / 2, 48).round())
+        edges = np.searchsorted(self.cycles, [np.maximum(centres - reach(centres), 0.5), centres + reach(centres)])
+        medians = [median(power[low : high : 1 + (high - low) // 1000]) for low, high in edges.T.tolist()]
+        return np.asarray(np.interp(self.cycles, centres, medians) / np.log(2))
+
+    @cached_property
+    def background(self) -> np.ndarray:
+        """Without the strongest line, which would lift it."""
+        rest = self._power(self.without(self.cycles[[self.power.argmax()]]))
+        return np.asarray(self.smoothed(rest, lambda at: np.maximum(0.3 * at, 6)) + 1e-12 * self.power.max() + 1e-300)
+
+    @cached_property
+    def ratio(self) -> np.ndarray:
+        return np.asarray(self.power / self.background)
 
     def _power(self, changes: np.ndarray) -> np.ndarray:
         tapered, edge = changes.copy(), np.arange(0.5, 0.1 * self.size)
