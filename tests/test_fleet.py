@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -262,6 +263,44 @@ def test_fitted_models_are_matched_by_name():
         found = un.smooth(fits, table.iloc[::-1], by="id", times="t")
     part = table.iloc[::-1].query("id == 'pump 4'")
     assert_same(found["pump 4"], un.smooth(fits["pump 4"], part["v"], times=part["t"]))
+
+
+@pytest.mark.parametrize("fit", ["each", "each, one by one", "pooled", "chosen for one"])
+@pytest.mark.parametrize("verb", [un.filter, un.smooth, partial(un.forecast, steps=4)])
+def test_the_bands_of_a_fit_allow_for_doubt_as_they_do_alone(verb, fit):
+    y = walks(5, 30)
+    y[1] = 3.0  # its values are sure, so it has no rivals
+    if fit == "chosen for one":
+        fits = un.select_model(y[0])
+    else:
+        method = un.Robust() if "one by one" in fit else None
+        fits = un.fit(un.local_level(), y, shared=fit == "pooled", method=method)
+    found = verb(fits, y, threads=2)
+    assert np.mean(found.signal_sd[:, -4:]) > 1.001 * np.mean(verb(fits.model, y).signal_sd[:, -4:])
+    for i in range(len(y)):
+        alone = verb(fits[i] if "each" in fit else fits, y[i])
+        assert_same(found[i], alone)
+        assert_allclose(found.upper[i, -4:], alone.upper[-4:], rtol=1e-8)
+        assert_allclose(found[i].upper[-4:], alone.upper[-4:], rtol=1e-8)
+
+
+def test_the_doubt_of_a_fleet_is_that_of_single_fits():
+    y = [own[:rows] for own, rows in zip(walks(4, 600), (15, 60, 600, 200), strict=True)]
+    found = un.smooth(un.fit(un.local_level(), y, shared=False), y)
+    for own, sd in zip(y, found.signal_sd, strict=True):
+        assert_allclose(sd, un.smooth(un.fit(un.local_level(), own), own).signal_sd, rtol=2e-3)
+
+
+@pytest.mark.parametrize(("rows", "shared"), [(20, False), (60, False), (300, False), (20, True)])
+def test_calibration_of_a_fitted_fleet(rows, shared):
+    rng = np.random.default_rng(rows)
+    truth = 0.3 * rng.normal(size=(500, rows + 5, 1)).cumsum(axis=1)
+    y = truth + rng.normal(size=truth.shape)
+    past = np.where(rng.random((500, rows, 1)) < 0.05, np.nan, y[:, :rows])
+    fits = un.fit(un.local_level(), past, shared=shared)
+    bands = un.filter(fits, past), un.smooth(fits, past), un.forecast(fits, past, 5)
+    for band, target in zip(bands, (truth[:, :rows], truth[:, :rows], y[:, rows:]), strict=True):
+        assert 0.925 < np.mean((band.lower < target) & (target < band.upper)) < 0.975
 
 
 def test_pooled_fit_maximises_the_sum():

@@ -108,6 +108,19 @@ def test_calibration_of_many_series_side_by_side(tmp_path, monkeypatch):
     assert len(un.load_model(tmp_path / "models.json")) == 60
 
 
+def test_many_rounded_series_get_the_band_that_each_gets_alone(tmp_path, monkeypatch):
+    table = long_table(4, 200)[0]
+    table["v"] = np.round(table["t"] * 0.2 + 0.01 * table["v"]) + 10 * (table["id"] == "s1")
+    table.to_csv(tmp_path / "in.csv", index=False)
+    un.save_model(un.local_level(), tmp_path / "model.json")
+    arguments = ["smooth", tmp_path / "in.csv", "--by", "id", "--model", tmp_path / "model.json", "--no-robust"]
+    alone = unnoise(*arguments).table
+    monkeypatch.setattr(fleet, "MAX_ONE_BY_ONE", 2)
+    together = unnoise(*arguments)
+    assert "one kind of model" in together.err and together.table["v_sd"].min() > 0.28
+    assert_frame_equal(ordered(together.table), ordered(alone), rtol=1e-3)
+
+
 @pytest.fixture(scope="module")
 def client():
     distributed = pytest.importorskip("distributed")

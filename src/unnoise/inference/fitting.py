@@ -86,12 +86,26 @@ def starting_points(scorer: Scorer, coordinates: Coordinates) -> tuple[np.ndarra
     problems, spread = np.arange(count), even_points(8 if p <= 2 else 8 * min(p - 1, 6), p)
     reach = np.where(sd, 3.0, np.where(coordinates.real, 0.5, 1.2))
     values = coordinates.values(coordinates.theta(coordinates.start)[:, None] + spread * reach, problems)
-    sums = scorer(values, problems)
-    ratio = np.sqrt(sums[..., 1:2] / np.maximum(sums[..., 2:], 1))
-    values = np.concatenate([values * np.where(sd & (ratio > 0) & (ratio < np.inf), ratio, 1.0), values[:, :1]], axis=1)
-    scores = np.fmax(engine.loglik_of(np.concatenate([scorer(values[:, :-1], problems), sums[:, :1]], axis=1)), -np.inf)
+    sums = scorer(np.hstack([values, values[:, :1] * np.where(sd, 2.0, 1.0)]), problems)
+    guess, doubled, sums = sums[:, 0], sums[:, -1], sums[:, :-1]
+    with np.errstate(all="ignore"):
+        ratio = np.sqrt(sums[..., 1:2] / np.maximum(sums[..., 2:], 1))
+        ratio = np.where((ratio > 0) & (ratio < np.inf), ratio, 1.0)
+        scaled, rescored = values * np.where(sd, ratio, 1.0), _rescaled(sums, ratio)
+        # Where every variance is free, as doubling them shows, the sums need no second pass.
+        expected = _rescaled(guess, 2.0)
+        again = np.flatnonzero(~(np.abs(doubled - expected) <= 1e-7 * np.abs(expected)).all(axis=1))
+    if len(again):
+        rescored[again] = scorer(scaled[again], again)
+    scores = np.fmax(engine.loglik_of(np.hstack([rescored, guess[:, None]])), -np.inf)
     ranks = np.argsort(-scores, axis=1, kind="stable")
-    return values[problems[:, None], ranks], sums[:, 0]
+    return np.hstack([scaled, values[:, :1]])[problems[:, None], ranks], guess
+
+
+def _rescaled(sums: np.ndarray, factor: np.ndarray | float) -> np.ndarray:
+    """The kernels' sums, had all standard deviations been `factor` times as large."""
+    logs, squares, count = sums[..., :1], sums[..., 1:2], sums[..., 2:]
+    return np.concatenate([logs + 2 * count * np.log(factor), squares / (factor * factor), count], axis=-1)
 
 
 def find_maximum(
@@ -106,11 +120,7 @@ def find_maximum(
     tries = tries or (1 if p <= 2 else 2 if coordinates.sd.all() else 6)
     exact = (sums[:, 1] <= 1e-26 * sums[:, 2]) & coordinates.sd.any()
     owner = problems.repeat(tries)
-    several = (
-        coordinates
-        if tries == 1
-        else Coordinates(coordinates.kinds.tolist(), coordinates.start[owner], coordinates.scale[owner])
-    )
+    several = coordinates if tries == 1 else coordinates.take(owner)
 
     def objective(values: np.ndarray, which: np.ndarray) -> np.ndarray:
         return engine.loglik_of(scorer(values, owner[which]))

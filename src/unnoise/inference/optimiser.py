@@ -44,6 +44,9 @@ class Coordinates:
         )
         return cls([u.kind for u in unknowns], start, scale)
 
+    def take(self, problems: np.ndarray | slice) -> "Coordinates":
+        return Coordinates(self.kinds.tolist(), self.start[problems], self.scale[problems])
+
     def values(self, theta: np.ndarray, problems: np.ndarray) -> np.ndarray:
         """`theta` is (problems, trials, unknowns)."""
         scale = self.scale[problems, None]

@@ -1,9 +1,12 @@
 """One verb on one fleet: its series alone, or packed to run side by side."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
+from unnoise.inference.doubt import Rival, run_with_rivals
 from unnoise.inference.fleet.each import attempt
 from unnoise.inference.fleet.fitted import FleetModel
 from unnoise.inference.fleet.members import Members, split
@@ -22,10 +25,19 @@ class Call:
     members: Members
     processor: Processor
     resident: bool = False  # y is on the GPU
+    rivals: Sequence[Rival] = ()  # of the fit that gave the model
 
     @classmethod
     def of(
-        cls, verb: str, model: Any, y: Any, method: Any = None, threads: Any = None, device: str = "cpu", **rows: Any
+        cls,
+        verb: str,
+        model: Any,
+        y: Any,
+        method: Any = None,
+        threads: Any = None,
+        device: str = "cpu",
+        rivals: Sequence[Rival] = (),
+        **rows: Any,
     ) -> "Call":
         """Check what concerns all series."""
         template = model.template if isinstance(model, FleetModel) else model
@@ -38,18 +50,34 @@ class Call:
         if device == "cpu":
             if resident:
                 raise ValueError('y is on the GPU; give device="cuda" to filter, smooth, loglik or fit, or copy y here')
-            return cls(verb, model, method, split(y, **rows), Processor(threads))
+            return cls(verb, model, method, split(y, **rows), Processor(threads), False, rivals)
         from unnoise.inference.fleet.cuda import Gpu, as_resident
 
         processor = Gpu()
-        return cls(verb, model, method, split(as_resident(y) if resident else y, **rows), processor, resident)
+        return cls(verb, model, method, split(as_resident(y) if resident else y, **rows), processor, resident, rivals)
 
     def model_of(self, i: int) -> Any:
         return self.model[self.members.names[i]] if isinstance(self.model, FleetModel) else self.model
 
-    def alone(self, i: int) -> Any:
+    def rivals_of(self, i: int) -> Sequence[Rival]:
+        if not isinstance(self.model, FleetModel):
+            return self.rivals
+        name = self.members.names[i]
+        place = self.model.positions[name]
+        return [Rival(float(weights[place]), models[name]) for weights, models in self.rivals if weights[place]]
+
+    def rival_calls(self) -> Iterator[tuple[np.ndarray, "Call"]]:
+        """This call with each rival in place of its model, and that rival's weight for each series."""
+        own = isinstance(self.model, FleetModel)
+        places = self.model.places(self.members) if own else np.zeros(len(self.members), np.int64)
+        for weight, model in self.rivals:
+            yield np.atleast_1d(weight)[places] * (places >= 0), replace(self, model=model, rivals=())
+
+    def alone(self, i: int, readings: Any = None) -> Any:
+        """The verb on series i, or on other `readings` that stand for it."""
         model = self.model_of(i)
-        return serving(self.verb, model, self.method)(model, series_at(self.members, i), self.method)
+        run, readings = serving(self.verb, model, self.method), readings or series_at(self.members, i)
+        return run_with_rivals(self.verb, run, model, readings, self.method, self.rivals_of(i))
 
     def attempt(self, function: Callable[[int], Any], which: Sequence[int]) -> tuple[dict[int, Any], dict[int, str]]:
         return attempt(function, which, self.processor.threads)

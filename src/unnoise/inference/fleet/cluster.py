@@ -1,6 +1,7 @@
 """Fleets in Dask DataFrames. Rows are shuffled so that each series lies in one partition, and stay on the workers."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -150,7 +151,8 @@ def _fit_pooled(model: LinearModel, parts: list[Any], arguments: dict[str, Any])
     def sums(values: np.ndarray) -> np.ndarray:
         return np.sum(dask.compute(*(dask.delayed(_sums)(model, arguments, part, values) for part in usable)), axis=0)
 
-    return pooling.climb(model, Coordinates.of(model.unknowns(longest)), count, sums, lambda: samples)
+    fitted = pooling.climb(model, Coordinates.of(model.unknowns(longest)), count, sums, lambda: samples)
+    return replace(fitted, find_rivals=fitted.rivals.copy)  # now, while the workers hold the rows
 
 
 def _longest(model: LinearModel, arguments: dict[str, Any], part: pd.DataFrame) -> tuple[Any, int, dict[Any, str]]:

@@ -1,5 +1,6 @@
 """Filtering, smoothing and scoring a fleet. Series that ran side by side keep their estimates in whole arrays."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -8,11 +9,12 @@ import numpy as np
 
 from unnoise._kernels.history import Estimates
 from unnoise.inference import engine
+from unnoise.inference.doubt import averaged
 from unnoise.inference.fleet.call import Call
 from unnoise.inference.fleet.each import one_by_one
 from unnoise.inference.fleet.packed import Packed, series_at
 from unnoise.inference.fleet.passes import jobs_of, run_fleet
-from unnoise.inference.fleet.results import FleetResult, failures_of
+from unnoise.inference.fleet.results import FleetResult, failures_of, quietly
 from unnoise.models.system import System
 from unnoise.results import Estimate
 from unnoise.series import Labels, Series
@@ -88,17 +90,48 @@ def logliks(call: Call) -> tuple[np.ndarray, dict[Any, str]]:
 
 
 def estimate(call: Call) -> Any:
-    members = call.members
     if (batch := call.batch()) is None:
         call.processor.require_fallback()
-        return one_by_one(call.alone, members, call.processor.threads)
-    packed, system, state_names = batch
-    if call.resident:
+    elif call.resident:
         return _resident_estimate(call, *batch)
+    elif (found := _side_by_side(replace(call, rivals=()), *batch)) and (found := _widened(found, call)):
+        return found
+    return one_by_one(call.alone, call.members, call.processor.threads)
+
+
+def _widened(found: FleetEstimate, call: Call) -> FleetEstimate | None:
+    """With bands that allow for the rivals of the fit. None if those cannot run side by side."""
+    if not call.rivals:
+        return found
+    owners, missed = call.members.owners, []
+
+    def others() -> Iterator[tuple[np.ndarray, Estimate]]:
+        for weights, rival in call.rival_calls():
+            try:
+                with quietly():
+                    other = (batch := rival.batch()) and _side_by_side(rival, *batch)
+            except ValueError:  # no series allows this rival
+                continue
+            if not other:
+                missed.append(rival)
+                return
+            yield np.where(np.isnan(other.loglik), 0.0, weights)[owners], other._all_rows
+
+    wide = averaged(found._all_rows, others())
+    if missed:
+        return None
+    sensors = (len(owners), -1)
+    out = Estimates(wide.mean, wide.cov, wide.signal.reshape(sensors), wide.signal_sd.reshape(sensors))
+    return _as_result(found.packed, out, found.loglik, found.state_names, found.failures)
+
+
+def _side_by_side(call: Call, packed: Packed, system: System, state_names: tuple[str, ...]) -> FleetEstimate | None:
+    """None if the series that had to run alone have other states."""
+    members = call.members
     out, loglik = run_fleet(call.verb, packed, system, call.processor)
     singles, problems = call.attempt(call.alone, np.flatnonzero(np.isnan(loglik)).tolist())
     if any(single.mean.shape[1] != system.n_states for single in singles.values()):
-        return one_by_one(call.alone, members, call.processor.threads)
+        return None
     out = Estimates(*(array[:-1] for array in out))
     if len(out.cov) < len(out.mean) and (singles or problems or members.layout != "array"):
         cov, sd = (np.concatenate([array] * len(members)) for array in (out.cov, out.signal_sd))
@@ -127,9 +160,12 @@ def _resident_estimate(call: Call, packed: Packed, system: System, state_names: 
     return ResidentEstimate(mean, cov, signal, sd, loglik, state_names, failures_of(call.members, problems))
 
 
-def worst_surprises(call: Call) -> np.ndarray:
-    """For each series, its largest innovation in standard deviations; inf where that could not be found."""
-    worst = np.full(len(call.members), np.inf)
+def first_look(call: Call) -> tuple[np.ndarray, np.ndarray]:
+    """For each series: its largest innovation in standard deviations, and the least variance of its measurement noise.
+
+    Where they could not be found they are inf and 0.
+    """
+    worst, noise_var = np.full(len(call.members), np.inf), np.zeros(len(call.members))
     if (batch := call.batch()) is not None and len(which := batch[0].ordinary):
         packed, system, _ = batch
         jobs = jobs_of(packed.starts, which, which if len(system.rates) > 1 else 0)
@@ -137,4 +173,5 @@ def worst_surprises(call: Call) -> np.ndarray:
         error, variance = engine.innovations(system, packed.readings, jobs)
         squares = np.fmax.reduce(error * error / np.maximum(variance, 1e-200), axis=1, initial=0.0)
         worst[which] = np.sqrt(np.maximum.reduceat(squares, jobs[:, 3]))
-    return worst
+        noise_var[which] = system.observation_var.min(axis=(1, 2))[jobs[:, 0]]
+    return worst, noise_var

@@ -1,11 +1,13 @@
 """One fitted model for each series of a fleet."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NoReturn
 
 import numpy as np
 
+from unnoise.inference.doubt import Rival
 from unnoise.inference.fleet.members import Members
 from unnoise.inference.fleet.results import FleetResult
 from unnoise.models.base import LinearModel, Model
@@ -28,11 +30,19 @@ class FleetModel(Model):
             raise ValueError("the fit has no model for a series of this name")
         return self.model_at(self.positions[name])
 
+    def with_rows(self, values: np.ndarray) -> "FleetModel":
+        """The same series with other values: a row for each position."""
+        return FleetModel(self.template, self.positions, lambda i: self.template.with_values(values[i]), values)
+
+    def places(self, members: Members) -> np.ndarray:
+        """The position here of each series' model; -1 where there is none."""
+        return np.array([self.positions.get(name, -1) for name in members.names])
+
     def batch(self, members: Members) -> tuple[LinearModel, np.ndarray, np.ndarray] | None:
         """The linear template, its values for each series, and which series have none."""
         if self.values is None or not isinstance(self.template, LinearModel):
             return None
-        rows = np.array([self.positions.get(name, -1) for name in members.names])
+        rows = self.places(members)
         return self.template, self.values[np.where(rows < 0, next(iter(self.positions.values())), rows)], rows < 0
 
     @property
@@ -57,11 +67,32 @@ class FleetModel(Model):
         return f"FleetModel({len(self.positions)} fits of {self.template!r})"
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class FleetFit(FleetResult):
     """`fit[name]` is one series' Fit. `params` holds an array for each name, as do `loglik` and `converged`.
 
-    Any verb takes a FleetFit in place of a model.
+    Any verb takes a FleetFit in place of a model. Its bands, unlike those of `model`, allow for doubt about the values.
     """
+
+    find_rivals: Callable[[], tuple[np.ndarray, np.ndarray]] | None = field(kw_only=True, default=None)  # all at once
+
+    @cached_property
+    def rivals(self) -> list[Rival]:
+        """The first rival of every series, the second, and so on: a weight for each, maybe 0, and a FleetModel."""
+        model: FleetModel = self.model
+        if self.find_rivals is not None:
+            values, weights = self.find_rivals()
+            return [Rival(weights[:, k], model.with_rows(values[:, k])) for k in np.flatnonzero(weights.any(axis=0))]
+        each = {i: self.result_at(i).rivals for i in model.positions.values()}
+
+        def rival(k: int) -> Rival:
+            own = {i: rivals[k] for i, rivals in each.items() if k < len(rivals)}
+            weights = np.array([own[i].weight if i in own else 0.0 for i in range(len(self))])
+            return Rival(
+                weights, replace(model, model_at=lambda i: own[i].model if i in own else model.model_at(i), values=None)
+            )
+
+        return list(map(rival, range(max(map(len, each.values())))))
 
     def to_frame(self) -> Any:
         """One row for each series."""

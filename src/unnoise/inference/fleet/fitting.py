@@ -1,12 +1,13 @@
 """Scoring trial models on a fleet, and maximum likelihood for each of its series."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from unnoise.inference import engine, fitting
+from unnoise.inference.doubt import rival_values
 from unnoise.inference.fleet.call import Call
 from unnoise.inference.fleet.fitted import FleetFit, FleetModel
 from unnoise.inference.fleet.members import Members
@@ -95,6 +96,40 @@ def residuals_of(model: LinearModel, pool: list[Series]) -> np.ndarray:
     )
 
 
+@dataclass(frozen=True, eq=False)
+class _Batch:
+    """Series that were fitted side by side: one problem for each of `which`."""
+
+    scoring: Scoring
+    which: np.ndarray
+    coordinates: Coordinates
+    optimum: Optimum
+    sound: np.ndarray  # the problems that have a maximum
+
+    @classmethod
+    def of(cls, scoring: Scoring, which: np.ndarray) -> "_Batch":
+        coordinates = scoring.coordinates(which)
+        optimum, informative = fitting.find_maximum(lambda values, own: scoring.each(values, which[own]), coordinates)
+        sound = np.flatnonzero((informative >= len(coordinates.kinds)) & (optimum.loglik > -1e299))
+        return cls(scoring, which, coordinates, optimum, sound)
+
+    def _loglik(self, values: np.ndarray, problems: np.ndarray) -> np.ndarray:
+        return engine.loglik_of(self.scoring.each(values, self.which[problems]))
+
+    def rivals(self) -> tuple[np.ndarray, np.ndarray]:
+        return rival_values(self._loglik, self.coordinates, self.optimum, self.sound)
+
+    def fit(self, problem: int) -> Fit:
+        own, members = slice(problem, problem + 1), self.scoring.packed.members
+        return as_fit(
+            self.scoring.model,
+            self.coordinates.take(own),
+            Optimum(*(part[own] for part in self.optimum)),
+            lambda fitted: residuals_of(fitted, [series_at(members, self.which[problem])]),
+            objective=lambda values, problems: self._loglik(values, problems + problem),
+        )
+
+
 def fit_each(call: Call) -> FleetFit:
     """Fit batches of series side by side. A series that gives no sound maximum there is fitted alone."""
     members, processor = call.members, call.processor
@@ -106,37 +141,30 @@ def fit_each(call: Call) -> FleetFit:
     count, p = len(members), len(model.free)
     tasks = processor.fitting_batches(members.lengths[which], p)
 
-    def climb(own: slice) -> tuple[Coordinates, Optimum, np.ndarray]:
-        def scorer(values: np.ndarray, problems: np.ndarray) -> np.ndarray:
-            return scoring.each(values, which[own][problems])
-
-        coordinates = scoring.coordinates(which[own])
-        return coordinates, *fitting.find_maximum(scorer, coordinates)
-
-    found = run_tasks(climb, tasks, processor.threads)
+    found = run_tasks(lambda own: _Batch.of(scoring, which[own]), tasks, processor.threads)
     values, loglik, converged = np.full((count, p), np.nan), np.full(count, np.nan), np.zeros(count, bool)
     task_of, place = np.zeros((2, count), np.int64)
-    for k, (own, (_, optimum, informative)) in enumerate(zip(tasks, found, strict=True)):
-        sound = np.flatnonzero((informative >= p) & (optimum.loglik > -1e299))
-        at = which[own][sound]
+    for k, batch in enumerate(found):
+        at, sound, optimum = batch.which[batch.sound], batch.sound, batch.optimum
         values[at], loglik[at], converged[at] = optimum.values[sound], optimum.loglik[sound], optimum.converged[sound]
         task_of[at], place[at] = k, sound
     singles, problems = call.attempt(call.alone, np.flatnonzero(np.isnan(loglik)).tolist())
 
     def fit_at(i: int) -> Fit:
-        if i in singles:
-            return singles[i]
-        coordinates, optimum, _ = found[task_of[i]]
-        return as_fit(
-            model, coordinates, optimum, lambda fitted: residuals_of(fitted, [series_at(members, i)]), place[i]
-        )
+        return singles[i] if i in singles else found[task_of[i]].fit(place[i])
 
-    gathered: dict[str, Any] = {}
-    if not singles:
-        gathered = {"loglik": loglik, "converged": converged}
-        if isinstance(model, Structural) and all(coordinates.sd.all() for coordinates, _, _ in found):
-            gathered["params"] = dict(zip(model.free, values.T.copy(), strict=True))
-    return _as_fleet_fit(model, members, problems, fit_at, gathered, None if singles else values)
+    def find_rivals() -> tuple[np.ndarray, np.ndarray]:
+        rivals, weights = values[:, None].repeat(2 * p, axis=1), np.zeros((count, 2 * p))
+        for batch, own in zip(found, run_tasks(_Batch.rivals, found, processor.threads), strict=True):
+            rivals[batch.which[batch.sound]], weights[batch.which[batch.sound]] = own
+        return rivals, weights
+
+    if singles:
+        return _as_fleet_fit(model, members, problems, fit_at, {})
+    gathered: dict[str, Any] = {"loglik": loglik, "converged": converged}
+    if isinstance(model, Structural) and found[0].coordinates.sd.all():
+        gathered["params"] = dict(zip(model.free, values.T.copy(), strict=True))
+    return replace(_as_fleet_fit(model, members, problems, fit_at, gathered, values), find_rivals=find_rivals)
 
 
 def _as_fleet_fit(

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from unnoise.inference import fitting
+from unnoise.inference import engine, fitting
 from unnoise.inference.fleet.call import Call
 from unnoise.inference.fleet.fitting import Scoring, residuals_of
 from unnoise.inference.fleet.packed import batches, series_at
@@ -15,6 +15,7 @@ from unnoise.inference.optimiser import Coordinates
 from unnoise.models.base import LinearModel
 from unnoise.series import Series
 
+MAX_DOUBTED = 32  # series in a pool whose fit has rivals; doubt widens a band in inverse proportion to their number
 _DIAGNOSED = 200_000  # a pooled fit is diagnosed on its first series, up to about this many rows
 
 
@@ -63,7 +64,8 @@ def climb(
 
     optimum, informative = fitting.find_maximum(scorer, coordinates)
     fitting.require_enough(model, informative[0])
-    return as_fit(model, coordinates, optimum, lambda fitted: residuals_of(fitted, shown()))
+    objective = (lambda *trials: engine.loglik_of(scorer(*trials))) if count <= MAX_DOUBTED else None
+    return as_fit(model, coordinates, optimum, lambda fitted: residuals_of(fitted, shown()), objective=objective)
 
 
 def fit_pooled(call: Call) -> Fit:
