@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from functools import partial
 
 import numpy as np
 from harness import Case
@@ -92,6 +93,55 @@ def fitting(count, rows, timed):
     )
 
 
+def their_bands(y):
+    """statsmodels takes what it learns as true, where unnoise also allows for its doubt."""
+    from statsmodels.tsa.statespace.structural import UnobservedComponents
+
+    with warnings.catch_warnings(action="ignore"):
+        return [UnobservedComponents(one, "llevel").fit(disp=False).smoothed_state[0] for one in y]
+
+
+def fitted_bands(count, rows):
+    y = fleet(count, rows, 1, 1, 0.05)[1]
+    return Case(
+        f"fit each and smooth, {count} series x {rows}",
+        lambda: un.smooth(un.fit(un.local_level(), y, shared=False), y).signal[..., 0],
+        "a loop over statsmodels",
+        lambda: their_bands(y),
+        lambda ours, theirs: np.median(np.abs(ours - theirs)) < 0.01,
+    )
+
+
+def pooling(count, rows):
+    from scipy.optimize import minimize
+
+    y = fleet(count, rows, 1, 1, 0.05)[1]
+
+    def peer():
+        return np.exp(minimize(lambda logs: -un.loglik(un.local_level(*np.exp(logs)), y).mean(), [0.0, 0.0]).x)
+
+    return Case(
+        f"pooled fit, {count} series x {rows}",
+        lambda: list(un.fit(un.local_level(), y).params.values()),
+        "SciPy's BFGS on the fleet's loglik",
+        peer,
+        lambda ours, theirs: np.allclose(ours, theirs, atol=0.02),
+    )
+
+
+def mapping(count, rows):
+    """`map_series` only spreads a function over threads, so the baseline is that function in a plain loop."""
+    model, y = fleet(count, rows, 4, 2, 0.05)
+    return Case(
+        f"map_series, {count} series x {rows}",
+        lambda: un.map_series(partial(un.smooth, model), y).loglik,
+        "a loop over the series (no target)",
+        lambda: [un.smooth(model, one).loglik for one in y],
+        close,
+        0,
+    )
+
+
 def threads(name, run):
     return Case(f"{name}, two threads", lambda: run(2), "one thread", lambda: run(1), np.array_equal, 1.7)
 
@@ -108,6 +158,9 @@ def cases():
     yield without_gaps(2000, 500, 1, 1)
     yield without_gaps(2000, 500, 4, 2)
     yield fitting(10_000, 500, 50)
+    yield from (fitted_bands(3, 33), fitted_bands(53, 500))
+    yield from (pooling(3, 33), pooling(503, 500))
+    yield from (mapping(3, 33), mapping(23, 20_011))
     model, y = fleet(2000, 500, 4, 2, 0.05)
     yield threads("smooth 2000 series x 500, 4 x 2", lambda count: un.smooth(model, y, threads=count).loglik)
     level, free, y1 = un.local_level(0.3, 1.0), un.local_level(), fleet(4000, 500, 1, 1, 0.05)[1]
@@ -122,4 +175,5 @@ def cases():
     def ahead(series):
         return un.forecast(level, series, 12).upper
 
+    yield against_loop("forecast 10 series x 10", ahead, ahead, y1[:10, :10])
     yield against_loop("forecast 1001 series x 500", ahead, ahead, y1[:1001])

@@ -90,19 +90,14 @@ def cases():
         y, sd = readings(n)
         for method in ("conventional", "extension"):
             ours = partial(un.track_moments, y, sd, WINDOW, method=method)
-            yield Case(
-                f"MAP, {method}, {n} rows",
-                ours,
-                "pandas ewm mean and var",
-                partial(ewm, pd.Series(y)),
-                close_to_ewm,
-                1 / 3,
-            )
+            peer = partial(ewm, pd.Series(y))
+            yield Case(f"MAP, {method}, {n} rows", ours, "pandas ewm mean and var", peer, close_to_ewm)
     for n in (100, 9_000):
         y, sd = readings(n)
         for window, name in ((WINDOW, "given"), (None, "learnt")):
             ours, peer = partial(un.track_moments, y, sd, window), partial(numpy_grid, y, sd, window)
             yield Case(f"posterior, window {name}, {n} rows", ours, "vectorised NumPy", peer, close_to_grid, 5)
-    y, sd = readings(200)
-    ours, peer = partial(streamed, y, sd), partial(refitted, y, sd)
-    yield Case("stream, 200 rows", ours, "NumPy on the latest rows", peer, lambda a, b: abs(a - b) < 0.1, 5)
+    for n in (100, 1_003):
+        y, sd = readings(n)
+        ours, peer = partial(streamed, y, sd), partial(refitted, y, sd)
+        yield Case(f"stream, {n} rows", ours, "NumPy on the latest rows", peer, lambda a, b: abs(a - b) < 0.1, 5)

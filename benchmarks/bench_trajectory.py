@@ -60,3 +60,12 @@ def cases():
             partial(differential_evolution, log_det, [(0, 1)] * n, rng=rng),
             lambda plan, best: log_det(plan.times) < best.fun + 1e-4,
         )
+    for n in (100, 1_000_000):
+        times = np.sort(rng.uniform(0, 10, n))
+        yield Case(
+            f"plan_measurements, judging {n} times",
+            lambda times=times: un.plan_measurements(times=times).cov,
+            "statsmodels OLS",
+            lambda times=times: sm.OLS(times, np.vander(times, 3, increasing=True)).fit().normalized_cov_params,
+            np.allclose,
+        )

@@ -57,7 +57,7 @@ class Moments:
         for name in ("mean", "var", "sd"):
             lower, upper = np.moveaxis(getattr(self, f"{name}_interval"), -1, 0)
             parts |= {f"_{name}": getattr(self, name), f"_{name}_lower": lower, f"_{name}_upper": upper}
-        return self.series.columns(parts)
+        return self.series.labels.columns(parts)
 
     def to_frame(self) -> Any:
         """`columns()` as a data frame of the kind that came in, with its index, and the times if any were given."""

@@ -11,11 +11,11 @@ from unnoise.timeline import as_stamps
 SECOND = np.timedelta64(1, "s")
 
 
-def checked_times(t: Any) -> np.ndarray:
+def checked_times(t: Any, name: str = "t") -> np.ndarray:
     """Like `as_stamps`, whose many cases would cost a small fit a good part of its time."""
     if type(t) is np.ndarray and t.ndim == 1 and t.dtype == np.float64 and math.isfinite(np.vdot(t, t)):
         return t
-    return as_stamps(t, "t")
+    return as_stamps(t, name)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import numpy as np
 from unnoise.models.parameters import checked_count
 from unnoise.timeline import as_stamps
 from unnoise.trajectory.bases import Functions, time_basis
-from unnoise.trajectory.clock import Clock, checked_range
+from unnoise.trajectory.clock import Clock, checked_range, checked_times
 from unnoise.trajectory.exchange import Problem, best_counts
 from unnoise.trajectory.fitting import fit_trajectory
 from unnoise.trajectory.path import Trajectory
@@ -18,7 +18,7 @@ from unnoise.trajectory.readings import checked_readings
 
 CRITERIA = ("D", "A", "I")
 CANDIDATES = 1001
-HORIZON = 101
+HORIZON = np.linspace(0.0, 1.0, 101)  # by default, as shares of the range
 MAX_READINGS = 10**7
 
 
@@ -114,7 +114,7 @@ def plan_measurements(
     if criterion not in CRITERIA:
         raise ValueError(f"criterion is {criterion!r}; give one of {', '.join(map(repr, CRITERIA))}")
     listed = times if times is not None else candidates
-    stamps = as_stamps(between, "between") if listed is None else as_stamps(listed, "candidates" if n else "times")
+    stamps = as_stamps(between, "between") if listed is None else checked_times(listed, "candidates" if n else "times")
     if not stamps.size:
         raise ValueError("there are no times to measure at; give at least one")
     clock = Clock.of(stamps, origin)
@@ -122,10 +122,11 @@ def plan_measurements(
     low, high = (offsets.min(), offsets.max()) if between is None else checked_range(clock, between, "between")
     if listed is None:
         stamps = clock.stamps(np.linspace(low, high, CANDIDATES))
-    horizon = clock.stamps(np.linspace(low, high, HORIZON)) if horizon is None else as_stamps(horizon, "horizon")
-    offsets, zeros = clock.offsets(stamps), np.zeros((len(stamps), 1))
-    sd = checked_readings(offsets, zeros, error_sd(stamps) if callable(error_sd) else error_sd).sd[:, 0]
+    horizon = clock.stamps(low + (high - low) * HORIZON) if horizon is None else as_stamps(horizon, "horizon")
+    sd = error_sd(stamps) if callable(error_sd) else 1.0 if error_sd is None else error_sd
     if n is not None:
+        offsets = clock.offsets(stamps)
+        sd = checked_readings(offsets, np.zeros((len(stamps), 1)), sd).sd[:, 0]
         functions, (prior,) = settle_priors(time_basis(degree, basis, offsets, clock.zero), 1, None, prior_cov, fixed)
         most = MAX_READINGS if repeats else len(stamps)
         if checked_count(n, "n") > most:

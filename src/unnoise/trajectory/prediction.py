@@ -46,13 +46,7 @@ class Prediction:
 
     def columns(self) -> dict[str, np.ndarray]:
         """For each column v: v_estimate, v_sd, v_lower and v_upper."""
-        parts = {"estimate": self.mean, "sd": self.sd, "lower": self.lower, "upper": self.upper}
-        names = self.labels.names
-        return {
-            f"{name}_{suffix}": values.reshape(-1, len(names))[:, k]
-            for k, name in enumerate(names)
-            for suffix, values in parts.items()
-        }
+        return self.labels.columns({"_estimate": self.mean, "_sd": self.sd, "_lower": self.lower, "_upper": self.upper})
 
     def to_frame(self) -> Any:
         return self.labels.frame(({} if self.times is None else {"time": self.times}) | self.columns())
