@@ -247,6 +247,8 @@ def cases():
     y = readings(1)
     yield Case("100 updates, 1 x 1", ours(linear(1, 1), y[:100]), "filterpy", filterpy_loop(1, 1, y[:100]), close)
     yield Case(f"{ROWS} updates, lag=5", ours(linear(1, 1), y, lag=5), "filterpy", filterpy_loop(1, 1, y), close)
+    fit = un.fit(un.local_level(), y[:200])
+    yield Case(f"{ROWS} updates under a fit, with its doubt", ours(fit, y), "filterpy", filterpy_loop(1, 1, y), near)
     yield uneven_times()
     for rows in (100, 1003):
         yield from pendulum(rows)

@@ -278,3 +278,9 @@ def test_stray_quotes_beside_a_quoted_separator(read):
     remarks = ["x", '"a"b"c"', '","', '""', "y"]
     text = "date,level,remark\n" + "".join(f"{row},{remark}\n" for row, remark in zip(ROWS, remarks, strict=True))
     assert read(text).y.tolist() == LEVELS
+
+
+@pytest.mark.parametrize("cell", ["inf", "about 0.5"])
+def test_a_spoilt_first_row_is_not_taken_for_a_header(read, cell):
+    with pytest.raises(ValueError, match="line 2, column 't'"):
+        read(f"t,v\n{cell},1.5\n" + "".join(f"{t},2.5\n" for t in range(1, 9)))

@@ -153,6 +153,8 @@ def test_durations(read):
 
 def test_spreadsheet_day_numbers(read):
     assert read([45292, 45292.5], "date").times[1] == np.datetime64("2024-01-01T12:00")
+    unsure = read([45292, 45292.5], "time")
+    assert unsure.times[1] == 45292.5 and any("call the column date" in note for note in unsure.notes)
 
 
 def test_parquet_with_a_zone(tmp_path):

@@ -146,6 +146,27 @@ def test_calibration_of_updates_and_of_fixed_lag_estimates(method):
     assert 0.935 < np.mean(now) < 0.965 and (method or 0.93 < np.mean(past) < 0.97)
 
 
+def test_a_fit_gives_the_wider_bands_of_the_batch_filter(tmp_path):
+    y = un.simulate(LEVEL, ROWS, rng=1).y
+    fit = un.fit(un.local_level(), y)
+    live, batch = un.OnlineFilter(fit, lag=2), un.filter(fit, y)
+    updates = feed(live, y, {}, range(30))
+    live.save(tmp_path / "state.json")
+    live = un.OnlineFilter.load(tmp_path / "state.json")
+    assert_rows(updates + feed(live, y, {}, range(30, ROWS)), batch)
+    assert_allclose(live.smoothed().signal_sd, un.smooth(fit, y).signal_sd[-3:])
+    assert batch.signal_sd.mean() > un.filter(fit.model, y).signal_sd.mean()
+
+
+def test_calibration_of_a_stream_under_a_fit_to_few_readings():
+    inside = []
+    for seed in range(100, 160):
+        made = un.simulate(LEVEL, 100, rng=seed)
+        updates = feed(un.OnlineFilter(un.fit(un.local_level(), made.y[:50])), made.y, {}, range(100))
+        inside += [update.lower < truth < update.upper for update, truth in zip(updates, made.signal, strict=True)][50:]
+    assert 0.92 < np.mean(inside) < 0.98
+
+
 def test_a_late_reading_has_its_own_outlier_flag_and_repeats_no_alarm():
     y, live = 12.0 * (np.arange(40) >= 30), un.OnlineFilter(LEVEL, un.Robust(), lag=6)
     feed(live, y, {"times": np.arange(40)}, range(20))

@@ -247,8 +247,10 @@ def test_times_mean_what_they_do_to_the_other_commands(tmp_path, model, name, ti
     assert_allclose(done.table["v_sd"], expected)
 
 
-def test_what_is_ambiguous_names_its_option(tmp_path, model):
+def test_what_cannot_be_read_is_named(tmp_path, model):
     assert "--day-first" in watched(tmp_path, ["date,v\n", "01/02/2024,1\n"], *model).err
+    assert "JSON Lines" in watched(tmp_path, ["[\n", '{"v": 1}\n'], *model).err
+    assert "Line 2: not used" in watched(tmp_path, ["t,v\n", "about 0.5,1\n", "1,2\n", "2,3\n", "3,4\n"], *model).err
     done = watched(tmp_path, ["t\tv\n", "0\t1,234\n", "1\t1,250\n"], *model)
     assert done.code == 2 and "--decimal" in done.err
 

@@ -57,7 +57,7 @@ def execute(arguments: Sequence[str]) -> int:
 
 
 def main() -> None:
-    gc.set_threshold(100_000)  # importing Numba makes many objects and no garbage
+    gc.set_threshold(300_000)  # importing Numba makes many objects and no garbage
     interrupted = stop_on_interrupt()
     try:
         status = execute(sys.argv[1:])

@@ -108,7 +108,7 @@ class Watcher:
         self._messages.append((number, f"Line {number}: {problem}"))
 
     def _rows(self, lines: Iterable[tuple[int, str]]) -> Rows:
-        columns, clock, times = self.columns, self.clock, []
+        columns, clock, times = self.columns, self.clock, list[float | None]()
         rows = Rows([], [], [], [], None, defaultdict(list))
         by, when, first = columns.by, columns.time, self.counts["rows"]
         for number, line in lines:

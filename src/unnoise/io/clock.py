@@ -34,10 +34,10 @@ class Clock:
     def read(self, columns: Columns, text: str, group: str) -> float | None:
         """The time of a group's next row, or None if that is to be skipped."""
         newest, day_first = self._newest.get(group), columns.day_first if self._day_first is None else self._day_first
-        time = columns.number(text) if columns.numeric else read_time(text, day_first)
-        if isinstance(time, datetime.datetime):
-            time = microseconds(time) if self._zone is None or time.tzinfo else self._in_zone(time, group)
-        elif time != time:
+        told = columns.number(text) if columns.numeric else read_time(text, day_first)
+        if isinstance(told, datetime.datetime):
+            time: float = microseconds(told) if self._zone is None or told.tzinfo else self._in_zone(told, group)
+        elif (time := told) != time:
             raise ValueError("it has no time")
         elif columns.tick:
             time = _date_of(time, columns.tick)

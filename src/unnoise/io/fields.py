@@ -1,6 +1,7 @@
 """The fields of a stream's rows, which are chosen from its first lines as the columns of a file are."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -137,6 +138,8 @@ def find_columns(lines: list[str], request: Request) -> Columns | None:
     """Choose the columns from the lines so far. None until a row of data is among them."""
     lines, header = lines[:MAX_TITLES], []
     filled, table = list(filter(is_filled, lines)), None
+    if filled and re.match(r"\s*\[\s*(\{|$)", filled[0]):
+        raise ValueError("this is an array of JSON, and watch reads JSON Lines: one object to a line")
     if in_json := bool(filled) and filled[0].lstrip().startswith("{"):
         table = _json_sample(filled)
     elif filled and (layout := find_layout(lines)).data_columns and layout.start < len(lines):

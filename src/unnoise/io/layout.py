@@ -121,6 +121,9 @@ def _first_data_row(rows: list[list[str]], columns: list[int], width: int) -> in
     def is_header(row: list[str]) -> bool:
         return tally(row)[1] > len(columns[:200]) / 2 and abs(len(row) - width) <= 1
 
+    def is_spoilt(row: list[str]) -> bool:
+        return tally(row)[1] > 0 and all(_SPOILT.search(cell) for cell in row if cell_kind(cell) == "text")
+
     start = next((i for i, row in enumerate(rows) if is_data(row)), 0)
     for i in range(start + 1, min(start + 40, len(rows))):
         if is_header(rows[i]) and rows[i] not in rows[:start] and width > 1:
@@ -131,6 +134,8 @@ def _first_data_row(rows: list[list[str]], columns: list[int], width: int) -> in
     top = start
     while top and len(rows[top - 1]) > width // 2 and (tally(rows[top - 1])[0] or not tally(rows[top - 1])[1]):
         top -= 1
+        if top and is_header(rows[top - 1]) and is_spoilt(rows[top]):
+            break
         if tally(rows[top])[1] > tally(rows[top])[0] or cell_kind(rows[top][0]) == "text" != cell_kind(rows[start][0]):
             top += 1
             break

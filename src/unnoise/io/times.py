@@ -256,6 +256,10 @@ def _numbers(table: Table, column: int, decimal: str | None) -> tuple[np.ndarray
     if scale := packing(values):
         table.notes.append(f"{table.names[column]} was read as times of day, written hhmmss.")
         return _past_midnights(unpacked(values / scale)), TimeStyle(clock=True, packed=scale)
+    if bare(table.names[column]) in ("time", "timestamp") and are_spreadsheet_dates("date", seen):
+        table.notes.append(
+            f"{table.names[column]} was read as plain numbers; if they are a spreadsheet's dates, call the column date."
+        )
     tick = unix_tick(seen)
     if np.all(values == np.floor(values)) and np.abs(values).max() < 9e18:
         if np.abs(values).max() > 2**53:

@@ -17,7 +17,7 @@ TABLE_FORMATS = {
     ".csv": "FORMAT csv",
     ".txt": "FORMAT csv",
     ".tsv": "FORMAT csv, DELIMITER '\t'",
-    ".parquet": "FORMAT parquet",
+    ".parquet": "FORMAT parquet, DICTIONARY_SIZE_LIMIT 4096",
     ".jsonl": "FORMAT json",
     ".ndjson": "FORMAT json",
     ".json": "FORMAT json, ARRAY true",

@@ -1,16 +1,16 @@
 """Calling a kernel without Numba's dispatcher, whose look at each argument costs more than one row does."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numba
 import numpy as np
 
-_entry_points: dict[Hashable, Callable[..., Any]] = {}
+_entry_points: dict[Any, Callable[..., Any]] = {}
 
 
-def _kind(value: Any) -> Hashable:
+def _kind(value: Any) -> Any:
     """All that a value's Numba type depends on, found far sooner than that type."""
     if isinstance(value, np.ndarray):
         return value.dtype, value.ndim, value.flags.num

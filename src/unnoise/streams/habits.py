@@ -29,8 +29,8 @@ class Habits(NamedTuple):
         """The number of readings up to the end of the first whole block that breaks these habits, if one does."""
         if not (count := len(y) // BLOCK):
             return None
-        blocks = (values[: count * BLOCK].reshape(count, BLOCK) for values in (y, residuals))
-        step, residual, bias, correlation = _measured(*blocks, self.step, self.residual)
+        y, residuals = (values[: count * BLOCK].reshape(count, BLOCK) for values in (y, residuals))
+        step, residual, bias, correlation = _measured(y, residuals, self.step, self.residual)
         broken = (step > _RATIO * self.step) | (step < self.step / _RATIO)
         if self.residual > 1e-3 * self.step:  # otherwise the estimates are just the readings
             broken |= (residual > _RATIO * self.residual) | (np.abs(bias) > abs(self.bias) + _BIAS * self.residual)

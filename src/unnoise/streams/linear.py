@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from functools import partial
 from struct import Struct
+from typing import Any
 
 import numpy as np
 
@@ -150,7 +151,8 @@ class LinearDriver(RowSystems):
         return update
 
     def advance_many(self, number: int, y: np.ndarray, gaps: np.ndarray, error_var: np.ndarray) -> np.ndarray:
-        at, memory, found = self.at, self.memory.data, []
+        at, found = self.at, list[float]()
+        memory: Any = self.memory.data  # quicker than an array to index
         for value, gap, variance in zip(y.tolist(), gaps.tolist(), error_var.tolist(), strict=True):
             if gap != self.gap:
                 self.retime(gap)

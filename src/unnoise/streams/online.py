@@ -10,6 +10,8 @@ from typing import Any, cast
 
 import numpy as np
 
+from unnoise.inference.doubt import Rival, widened
+from unnoise.inference.learnt import Fit
 from unnoise.inference.verbs import as_model, require_known, require_method
 from unnoise.models.parameters import checked_count
 from unnoise.results import Estimate
@@ -32,7 +34,7 @@ from unnoise.streams.rows import (
     skipped_rows,
     unpack_row,
 )
-from unnoise.streams.update import Update
+from unnoise.streams.update import Update, WidenedUpdate
 
 MAX_LAG = 100_000
 _NUMBERS = frozenset({float, int, np.float64, np.int64})
@@ -44,6 +46,7 @@ _NO_RUN = np.empty((0, 4))
 class OnlineFilter:
     """Filter readings as they arrive, in constant memory, with the results of `filter` on them all.
 
+    Given a fit, its rivals run beside it, so that the bands allow for doubt about the learnt values.
     With `lag`, a reading may arrive up to that many rows late, and `smoothed()` looks back as far. `step` is the
     usual gap between readings, for models that count in it and have not been fitted. `irregular` says that times
     are not whole steps apart, which changes the states of seasons and of autoregressions. `sample` holds some
@@ -60,7 +63,7 @@ class OnlineFilter:
         irregular: bool = False,
         sample: Any = None,
     ) -> None:
-        model, lag = as_model(model), checked_count(lag, "lag", 0)
+        given, model, lag = model, as_model(model), checked_count(lag, "lag", 0)
         require_method(method)
         require_known(model, method)
         if lag > MAX_LAG:
@@ -73,6 +76,9 @@ class OnlineFilter:
         # Where a row needs no checks but the kernel's, `update` goes straight to it and leaves `_window` behind.
         self._quick: Any = None
         self._stamp: Any = None
+        rivals = given.rivals if isinstance(given, Fit) and not _has_angles(model) else []
+        options = {name: getattr(self._setup, name) for name in Setup._fields[1:]}
+        self._rivals = [Rival(weight, OnlineFilter(rival, **options)) for weight, rival in rivals]
 
     @property
     def model(self) -> Any:
@@ -143,10 +149,8 @@ class OnlineFilter:
             driver, row = cast(LinearDriver, self._driver), cast(Row, self._window[-1].row)
             if more := driver.rows - row.number - 1:
                 stamp = self._stamp.item() if isinstance(self._stamp, np.number) else self._stamp
-                row, self._count = (
-                    row._replace(number=row.number + more, stamp=stamp, y=row.y * np.nan),
-                    self._count + more,
-                )
+                row = row._replace(number=row.number + more, stamp=stamp, y=row.y * np.nan)
+                self._count += more
                 self._window.append(Entry(row, driver.snapshot()))
 
     def _update_with_care(self, y: Any, time: Any, error_sd: Any, inputs: Any) -> Update:
@@ -177,7 +181,17 @@ class OnlineFilter:
         self._count += 1
         if not self._setup.lag and type(driver) is LinearDriver:
             self._resume()
-        return update
+        return self._beside_rivals(update, y, time, error_sd, inputs) if self._rivals else update
+
+    def _beside_rivals(self, update: Update, *reading: Any) -> Update:
+        """Give the reading to the filters of a fit's rivals too. One that cannot take it is dropped."""
+        others = []
+        for rival in self._rivals:
+            try:
+                others.append((rival.weight, rival.model.update(*reading)))
+            except ValueError:
+                self._rivals = [other for other in self._rivals if other is not rival]
+        return WidenedUpdate(update, others) if others else update
 
     def _fold_in(self, driver: Driver, late: Row, later: list[Row]) -> Update:
         """Go back to the state before a late reading, and take the later rows again."""
@@ -201,7 +215,7 @@ class OnlineFilter:
         """
         self._catch_up()
         driver, newest, tail = self._driver, self._window[-1].row if self._window else None, self._setup.lag + 1
-        if len(y) <= tail or newest is None or not isinstance(driver, RowSystems) or not driver.is_steady(newest):
+        if newest is None or not isinstance(driver, RowSystems) or not driver.is_steady(newest) or self._rivals:
             return _NO_RUN
         gaps, bars = gaps_after(newest, times, len(y)), np.zeros(len(y)) if error_sd is None else error_sd
         bars = np.where(y == y, bars, 0.0)
@@ -275,7 +289,8 @@ class OnlineFilter:
         driver, row = self._driver, self._window[-1].row
         assert row is not None
         self._stamp, self._quick = row.stamp, None
-        if type(driver) is LinearDriver and not self._setup.lag and driver.is_steady(row) and driver.gap == row.gap:
+        alone = not self._setup.lag and not self._rivals
+        if alone and type(driver) is LinearDriver and driver.is_steady(row) and driver.gap == row.gap:
             self._quick = (driver.take, driver.put, driver.report, len(row.y) == 1, *driver.forms)
 
     def smoothed(self) -> Estimate:
@@ -292,7 +307,7 @@ class OnlineFilter:
             rows += [*(skipped_rows(rows[-1], row) if rows else ()), row]
             states += [self._driver.state_in(snapshot)] * (len(rows) - len(states))
             kept.append(len(rows) - 1)
-        return rows_of(self._driver.smooth(before, rows, states), kept)
+        return widened(rows_of(self._driver.smooth(before, rows, states), kept), self._rivals, OnlineFilter.smoothed)
 
     def content(self) -> dict[str, Any]:
         """What `save` writes, as JSON values."""
@@ -303,7 +318,8 @@ class OnlineFilter:
             for row, snapshot in self._window
         ]
         setup = {name: encode(value) for name, value in self._setup._asdict().items()}
-        return setup | {"count": self._count, "window": window if self._count else []}
+        rivals = {"rivals": [[float(weight), live.content()] for weight, live in self._rivals]} if self._rivals else {}
+        return setup | {"count": self._count, "window": window if self._count else []} | rivals
 
     @classmethod
     def from_content(cls, content: dict[str, Any], functions: Mapping[str, Any]) -> "OnlineFilter":
@@ -311,6 +327,10 @@ class OnlineFilter:
         live._count = checked_count(content["count"], "count", 0)
         if len(content["window"]) != min(live._count + 1, live._setup.lag + 2) * (live._count > 0):
             raise ValueError("its window does not fit its lag")
+        for weight, own in content.get("rivals", ()):
+            if not 0 < weight <= 1:
+                raise ValueError(f"a rival has the weight {weight}")
+            live._rivals.append(Rival(weight, cls.from_content(own, functions)))
         if live._count:
             newest = unpack_row(content["window"][-1]["row"])
             live._driver = driver = driver_for(live._setup, placed(newest, None, live._setup.step))
@@ -318,7 +338,7 @@ class OnlineFilter:
                 row = None if entry["row"] is None and not live._window else unpack_row(entry["row"])
                 require_alike(row or newest, newest)
                 driver.check(state := list(map(files.unpack_array, entry["state"])))
-                live._window.append(Entry(row, b"".join(state)))
+                live._window.append(Entry(row, b"".join(array.data for array in state)))
             driver.restore(live._window[-1].snapshot)
             live._resume()
         return live
@@ -347,6 +367,11 @@ class OnlineFilter:
     def __repr__(self) -> str:
         method = "" if self._setup.method is None else f", {self._setup.method!r}"
         return f"OnlineFilter({self.model!r}{method}; {self.count} readings)"
+
+
+def _has_angles(model: Any) -> bool:
+    """Rivals on either side of the point where an angle wraps would seem a whole turn apart."""
+    return any(len(getattr(model, name, ())) for name in ("state_angles", "observation_angles"))
 
 
 def _field_names(value: Any) -> list[str]:

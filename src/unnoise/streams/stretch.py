@@ -22,11 +22,11 @@ class Stretch(NamedTuple):
         return cls(np.empty(0))
 
     def cut(self, rows: Any) -> "Stretch":
-        return self._make([None if values is None else values[rows] for values in self])
+        return Stretch._make([None if values is None else values[rows] for values in self])
 
     def then(self, later: "Stretch") -> "Stretch":
         pairs = zip(self, later, strict=True)
-        return self._make([b if b is None else np.append(a, b) for a, b in pairs]) if len(self.y) else later
+        return Stretch._make([b if b is None else np.append(a, b) for a, b in pairs]) if len(self.y) else later
 
     def in_order(self) -> "Stretch":
         return self if self.times is None else self.cut(np.argsort(self.times, kind="stable"))

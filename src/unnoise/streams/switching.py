@@ -1,6 +1,7 @@
 """Streams under switching models, by the mixture Kalman filter."""
 
 from itertools import chain
+from typing import Any
 
 import numpy as np
 
@@ -37,7 +38,7 @@ class SwitchingDriver(Driver):
         passes = passes_of(*self._pieces.cut([before._replace(error_var=0 * row.y), row]), self._method)[0]
         out, particles = passes.moments(1), self._particles[0]
         self._factors = np.ones((2, passes.m))
-        trace = {"noise": self._factors} if passes.method.learn_noise else {}
+        trace: dict[str, Any] = {"noise": self._factors} if passes.method.learn_noise else {}
         self._take = bound(mixture.advance, *passes.arguments(particles, 1, 2, out, **trace))
         self._passes, self._gap, self._out, self._noise_var = passes, row.gap, out, np.empty((1, passes.m))
         self._fields = {name: values.data for name, values in zip(_FIELDS, (*out, self._noise_var), strict=True)}

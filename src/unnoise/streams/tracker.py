@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -54,7 +55,7 @@ class Tracker:
 
         Until the signal is known, the last reading stands for it.
         """
-        found, refused, t = np.empty((len(rows.y), 4)), {}, 0
+        found, refused, t = np.empty((len(rows.y), 4)), dict[int, str](), 0
         with engine.any_size():
             while t < len(rows.y):
                 part, problems = self._take_until_a_lesson(rows.cut(slice(t, t + _AHEAD)))
@@ -147,7 +148,7 @@ class Tracker:
         """Fit the kept rows, and run a new filter through them. Readings that never vary teach nothing."""
         from unnoise.streams import lessons
 
-        rows, model, fit = self.kept.in_order(), self.live and self.live.model, None
+        rows, model, fit = self.kept.in_order(), self.live.model if self.live else None, None
         try:
             series = prepare(*rows[:3])
             if np.nanmin(rows.y) < np.nanmax(rows.y) or rows.error_sd is not None:
@@ -163,7 +164,8 @@ class Tracker:
         self.live, self.learnt_from = self._filter(model), self.seen
         found = self._follow(self.live, rows)[0]
         if fit is not None:
-            self.doubt = lessons.doubt(fit, series, self.robust, found[:, SD])
+            with suppress(ValueError):  # the fit cannot follow these readings either
+                self.doubt = lessons.doubt(fit, series, self.robust, found[:, SD])
             known = np.flatnonzero((rows.y == rows.y) & (found[:, SD] < math.inf))
             if model.family == "linear" and (self.model is None or self.model.free) and len(known) > 2:
                 self.habits = Habits.of(rows.y[known], (rows.y - found[:, SIGNAL])[known])

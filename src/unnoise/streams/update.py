@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from struct import Struct
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from unnoise.results import Z95
 from unnoise.series import Labels
 
+_number_at = Struct("d").unpack_from
 _BY_SENSOR = ("signal", "signal_sd", "noise_var", "outlier")
 
 
@@ -58,9 +60,10 @@ class Update:
 
     def _field(self, name: str) -> Any:
         start, size, shape = self._form.fields[name]
+        if not (reader := self._form.readers.get(name)) and not shape:
+            return _number_at(self._data, 8 * start)[0]
         values = np.frombuffer(self._data, float, size, 8 * start)
-        if name in self._form.readers:
-            values = self._form.readers[name](values)
+        values = reader(values) if reader else values
         return values if len(shape) == 1 else values.reshape(shape) if shape else values.item()
 
     @property
@@ -125,3 +128,26 @@ class Update:
             f"{n}={mean:.6g} +- {sd:.2g}" for n, mean, sd in zip(self.state_names, self.mean, self.sd, strict=True)
         )
         return f"Update({', '.join(states)}{'' if self.time is None else f'; at {self.time}'})"
+
+
+class WidenedUpdate(Update):
+    """An update whose variances are its mean squared errors, going by the weighted updates of a fit's rivals."""
+
+    __slots__ = ("_others",)
+
+    def __init__(self, update: Update, others: list[tuple[float, Update]]) -> None:
+        self._data, self._form, self._time, self._others = update._data, update._form, update._time, others
+
+    @property
+    def cov(self) -> np.ndarray:
+        alike = [(w, one.cov, one.mean - self.mean) for w, one in self._others if one.state_names == self.state_names]
+        with np.errstate(invalid="ignore"):  # infinite covariances of either sign
+            squares = sum(weight * (cov + np.outer(shift, shift)) for weight, cov, shift in alike)
+        return np.asarray(squares / sum(weight for weight, *_ in alike)) if alike else self._field("cov")
+
+    @property
+    def signal_sd(self) -> Any:
+        signal, squares, total = self.signal, 0.0, 0.0
+        for weight, other in self._others:
+            squares, total = squares + weight * (other.signal_sd**2 + (other.signal - signal) ** 2), total + weight
+        return (squares / total) ** 0.5
