@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from unnoise.inference.optimiser import Coordinates, Objective, Optimum
+from unnoise.inference.optimiser import Coordinates, Objective, Optimum, usable
 from unnoise.inference.points import even_points
 from unnoise.results import Estimate
 
@@ -59,7 +59,7 @@ class _Posterior:
         return self.coordinates.values(np.where(self.sd, np.arcsinh(plain), plain), self.problems)
 
     def loglik(self, plain: np.ndarray) -> np.ndarray:
-        return np.asarray(np.fmax(self.objective(self.values(plain), self.problems), -1e300))
+        return usable(self.objective(self.values(plain), self.problems))
 
     def log_density(self, points: np.ndarray) -> np.ndarray:
         plain, sd, own = self.plain(points), self.sd, self.coordinates

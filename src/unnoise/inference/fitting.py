@@ -8,7 +8,7 @@ import numpy as np
 from unnoise._kernels.lanes import WIDTH
 from unnoise.inference import engine
 from unnoise.inference.learnt import Fit, as_fit
-from unnoise.inference.optimiser import GAIN, Coordinates, Optimum, maximise
+from unnoise.inference.optimiser import GAIN, Coordinates, Optimum, maximise, usable
 from unnoise.inference.points import even_points
 from unnoise.models.base import LinearModel
 from unnoise.models.parameters import Unknown
@@ -97,7 +97,7 @@ def starting_points(scorer: Scorer, coordinates: Coordinates) -> tuple[np.ndarra
         again = np.flatnonzero(~(np.abs(doubled - expected) <= 1e-7 * np.abs(expected)).all(axis=1))
     if len(again):
         rescored[again] = scorer(scaled[again], again)
-    scores = np.fmax(engine.loglik_of(np.hstack([rescored, guess[:, None]])), -np.inf)
+    scores = usable(engine.loglik_of(np.hstack([rescored, guess[:, None]])))
     ranks = np.argsort(-scores, axis=1, kind="stable")
     return np.hstack([scaled, values[:, :1]])[problems[:, None], ranks], guess
 

@@ -87,6 +87,11 @@ class Optimum(NamedTuple):
     converged: np.ndarray
 
 
+def usable(logliks: np.ndarray) -> np.ndarray:
+    """With a very low number for NaN and for either infinity, which comes of variances that underflow."""
+    return np.where(np.abs(logliks) < 1e300, logliks, -1e300)
+
+
 @cache
 def _stencil(p: int) -> tuple[np.ndarray, np.ndarray]:
     """Offsets at which to score, and the matrix that turns those scores into a gradient and minus a Hessian."""
@@ -169,7 +174,7 @@ def maximise(
     offsets, widest = _stencil(p)[0], np.where(coordinates.real, 1e12, 0.05)
 
     def score(points: np.ndarray, problems: np.ndarray) -> np.ndarray:
-        return np.asarray(np.fmax(objective(coordinates.values(points, problems), problems), -1e300))
+        return usable(objective(coordinates.values(points, problems), problems))
 
     def take_best(trials: np.ndarray, problems: np.ndarray) -> np.ndarray:
         """Move to the best trial if it is higher. Gives its rise in any case."""
