@@ -25,7 +25,7 @@ Together = Callable[[list["Readings"]], Job | None] | None
 
 
 def plan(readings: "Readings", job: Job, together: Together, count: int | None = None) -> Job:
-    """The job for readings with all their groups. `count` is the number of series, if these are only some."""
+    """The job for readings with all their groups. If these are only some series, there are at least `count`."""
     many = together is not None and (count or len(readings.group_names)) > MAX_ONE_BY_ONE
     shared = together([one for _, one in islice(readings.split(), _SAMPLED)]) if together and many else None
     return shared or partial(for_groups, job=job)
@@ -138,15 +138,17 @@ def run_in_parts(
             filled = sorted({k for own in spread(buckets.deal, range(len(buckets.slices))) for k in own})
         (folder / "parts").mkdir()
         work, tallies = _Work(buckets, request, job, folder / "parts", suffix), []
-        count = sum(spread(buckets.count_series, filled))
+        count = next(spread(buckets.count_series, filled[:1]))
+        if count <= MAX_ONE_BY_ONE:  # the plan asks only whether there are more
+            count += sum(spread(buckets.count_series, filled[1:]))
         prepare = partial(work.prepared, together, bool(outputs.plot or outputs.report), count)
         work, example = next(spread(prepare, filled[:1]))
-        with progress(f"Each {source.by}", count) as advance:
+        with progress(f"Each {source.by}", len(filled)) as advance:
             for tally in spread(work.run, filled):
                 tallies.append(tally)
-                advance(tally["series"])
+                advance(1)
         outcome = _summed_up(source.by, tallies)
-        if len(outcome.facts["failed"]) == count:
+        if len(outcome.facts["failed"]) == outcome.facts["series"]:
             raise ValueError(f"every group failed; the first: {next(iter(outcome.facts['failed'].values()))}")
         if target is not None or not outputs.json:
             publish(folder / "parts", target)
