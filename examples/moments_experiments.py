@@ -23,6 +23,10 @@ def estimators(window):
     }
 
 
+def inside(band, truth):
+    return (band[:, 0] <= truth) & (truth <= band[:, 1])
+
+
 def scores(mean, var, level, options, seeds, rows):
     """The two RMSEs, the variance's bias and the two coverages over some rows, averaged over seeds."""
     found = []
@@ -32,7 +36,7 @@ def scores(mean, var, level, options, seeds, rows):
         moments = un.track_moments(mean + rng.normal(size=len(r)) * np.sqrt(var + r), np.sqrt(r), **options)
         misses = (moments.mean - mean)[rows], (moments.var - var)[rows]
         bands = (moments.mean_interval, mean), (moments.var_interval, var)
-        held = [((band[:, 0] <= truth) & (truth <= band[:, 1]))[rows].mean() for band, truth in bands]
+        held = [inside(band, truth)[rows].mean() for band, truth in bands]
         found.append([np.mean(misses[0] ** 2), np.mean(misses[1] ** 2), misses[1].mean(), *held])
     return np.mean(found, axis=0) ** (0.5, 0.5, 1, 1, 1)
 
@@ -71,3 +75,27 @@ for name, options in list(estimators(50).items())[1:]:
         f"{name:20} passes 0.5 after a median of {np.median(waits):.0f} of 9000 readings, within 300 in "
         f"{np.mean(np.less(waits, 300)):.0%} of runs; median at reading 300: {np.median(later):.2f}"
     )
+
+
+def other_kinds(rng, n):
+    """The true mean, and the scatter about it, whose variance is 1."""
+    walk, normal = rng.normal(size=n).cumsum(), rng.normal(size=n)
+    yield from ((f"mean wanders by {size} a reading", size * walk, normal) for size in (0.02, 0.1, 2))
+    yield "mean steps by 3", 3.0 * (np.arange(n) > n / 2), normal
+    yield "Student's t(5) values", np.zeros(n), rng.standard_t(5, n) * 0.6**0.5
+    yield "exponential values", np.zeros(n), rng.exponential(size=n) - 1
+
+
+print("\nCoverage of the mean and the variance under defaults, over all rows: one-sided, then smoothed")
+for n in (30, 200, 1500):
+    held = {}
+    for seed in range(max(SEEDS * 150 // (n + 250), 1)):
+        rng = np.random.default_rng([seed, n])
+        for name, mean, scatter in other_kinds(rng, n):
+            sd = rng.uniform(0.2, 1, n)
+            y = mean + scatter + sd * rng.normal(size=n)
+            runs = [un.track_moments(y, sd, smooth=smooth) for smooth in (False, True)]
+            pairs = [pair for run in runs for pair in ((run.mean_interval, mean), (run.var_interval, 1))]
+            held.setdefault(name, []).append([inside(*pair).mean() for pair in pairs])
+    for name, rows in held.items():
+        print(f"{n:5} {name:32}", *(f"{value:6.2f}" for value in np.mean(rows, axis=0)))
