@@ -1,4 +1,4 @@
-"""The mixture filter beside dynamax and fast-bocpd, and `changepoints` beside fast-bocpd and ruptures.
+"""Switching models beside dynamax, fast-bocpd and statsmodels, and `changepoints` beside fast-bocpd and ruptures.
 
 UNNOISE_LONG=1 runs `changepoints` on a million rows, which takes about a minute more.
 """
@@ -83,34 +83,67 @@ def _filter_cases():
         )
 
 
-def _changepoint_cases():
-    rows = 1_000_000 if os.environ.get("UNNOISE_LONG") else 210_000
-    y, truth = steps(np.random.default_rng(13), rows, rows // 1000, 2, 5)
+def _regime_cases():
+    """Two regimes with their own mean and noise. They have no state, so statsmodels' Hamilton filter is exact."""
+    from statsmodels.tsa.regime_switching.markov_regression import MarkovRegression
 
-    def as_good(ours, theirs):
-        return f1_score([truth], ours.locations) >= f1_score([truth], theirs) - 0.02
+    def regimes(means, variances, chain):
+        modes = [
+            un.LinearGaussian(0, 0, 0, variance, 0, 0, 0, [mean])
+            for mean, variance in zip(means, variances, strict=True)
+        ]
+        return un.Switching(modes, chain)
 
-    ours, peer = partial(un.changepoints, y), partial(_bocpd, y, 1e-3, y.std(), False)
-    yield Case(
-        f"changepoints, {rows} rows", ours, "fast-bocpd", peer, lambda a, b: as_good(a, np.flatnonzero(b > 0.5)), 1
-    )
-    # KernelCPD is told the noise level and looks for steps alone, so it is a yardstick with no target.
-    for size in (100, rows):
-        part, marks = steps(np.random.default_rng(14), size, max(size // 1000, 1), 3, 5)
+    def peer_model(y):
+        return MarkovRegression(y, 2, switching_variance=True)
 
-        def agree(ours, theirs, marks=marks):
-            return f1_score([marks], ours.locations) >= f1_score([marks], theirs) - 0.05
+    def same_modes(ours, theirs):
+        return np.abs(ours.mode_probability - theirs.smoothed_marginal_probabilities).mean() < 0.01
 
+    def as_likely(ours, theirs):
+        return ours.loglik > theirs.llf - 0.5
+
+    known = regimes([0.0, 2.0], [1.0, 2.0], [[0.95, 0.05], [0.1, 0.9]])
+    unknown = regimes([un.Free(0.0), un.Free(1.0)], [un.Free(), un.Free()], None)
+    for rows in (100, 10_003):
+        y = un.simulate(known, rows, rng=15).y
+
+        def peer_smooth(y=y):
+            return peer_model(y).smooth([0.95, 0.1, 0.0, 2.0, 1.0, 2.0], cov_type="none")
+
+        peer = "statsmodels MarkovRegression"
+        yield Case(f"smooth two regimes, {rows} rows", partial(un.smooth, known, y), peer, peer_smooth, same_modes)
         yield Case(
-            f"changepoints, {size} rows",
-            partial(un.changepoints, part),
-            "ruptures KernelCPD",
-            partial(_kernel_cpd, part),
-            agree,
-            0,
+            f"fit two regimes, {rows} rows",
+            partial(un.fit, unknown, y),
+            peer,
+            lambda y=y: peer_model(y).fit(),
+            as_likely,
         )
+
+
+def _changepoint_cases():
+    longest = 1_000_000 if os.environ.get("UNNOISE_LONG") else 210_000
+    for rows in (100, 1000, 10_000, longest):
+        y, truth = steps(np.random.default_rng(13), rows, max(rows // 1000, 1), 2, 5)
+
+        def as_good(ours, theirs, truth=truth):
+            return f1_score([truth], ours.locations) >= f1_score([truth], np.flatnonzero(theirs > 0.5)) - 0.02
+
+        ours, peer = partial(un.changepoints, y), partial(_bocpd, y, 1e-3, y.std(), False)
+        yield Case(f"changepoints, {rows} rows", ours, "fast-bocpd", peer, as_good)
+    # KernelCPD is told the noise level and looks for steps alone.
+    for rows in (100, 1000, 10_000, longest):
+        y, truth = steps(np.random.default_rng(14), rows, max(rows // 1000, 1), 3, 5)
+
+        def agree(ours, theirs, truth=truth):
+            return f1_score([truth], ours.locations) >= f1_score([truth], theirs) - 0.05
+
+        ours, peer = partial(un.changepoints, y), partial(_kernel_cpd, y)
+        yield Case(f"changepoints, {rows} rows", ours, "ruptures KernelCPD", peer, agree)
 
 
 def cases():
     yield from _filter_cases()
+    yield from _regime_cases()
     yield from _changepoint_cases()

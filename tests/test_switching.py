@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from reference.enumeration import enumerate_paths
+from scipy import stats
 
 import unnoise as un
 from unnoise.inference import switching
@@ -75,6 +76,20 @@ def test_any_modes_equal_enumeration(seed):
     assert_allclose([filtered.loglik, un.loglik(model, y, method=method, error_sd=bars or None)], wanted.loglik)
 
 
+@pytest.mark.parametrize("lag", [None, 2])
+def test_modes_that_forget_the_state_are_exact_with_few_particles(lag):
+    model, y = random_case(2, rows=6)
+    model = replace(model, modes=[replace(mode, transition=np.zeros((2, 2))) for mode in model.modes])
+    found, wanted = (un.smooth(model, y, method=un.Mixture(5, lag=lag, window=2)), exact(model, y))
+    assert_same(found, wanted, slice(3 if lag else 0, None))
+    assert_allclose([found.loglik, un.loglik(model, y, method=un.Mixture(5, window=2))], wanted.loglik)
+    if lag is None:
+        assert_array_equal(found.mode_path, wanted.mode_path)
+    faint = replace(model, modes=[replace(mode, transition=1e-12 * np.eye(2)) for mode in model.modes])
+    everyone = un.smooth(faint, y, method=un.Mixture(729, lag=lag, window=2))
+    assert_allclose(found.recent_change, everyone.recent_change, atol=1e-9)
+
+
 def test_noiseless_sensors_smooth_as_enumeration_does():
     modes = [
         un.LinearGaussian([[a, 0.3], [0, 0.8]], [[1, 1]], q * np.eye(2), 0, None, np.eye(2))
@@ -134,12 +149,38 @@ def test_the_likelihood_is_unbiased(resampling):
 def test_calibration_of_modes_and_bands(verb):
     made = un.simulate(un.level_shifts(0.03, 2.5, 1, 0, 5), 40_000, rng=3)
     found = verb(un.level_shifts(0.03, 2.5, 1, 0, 5), made.y, method=un.Mixture(50))
-    chance = found.mode_probability[:, 1]
-    for low, high in [(0, 0.02), (0.02, 0.1), (0.1, 0.3), (0.3, 0.6), (0.6, 0.9), (0.9, 1.01)]:
-        own = (chance >= low) & (chance < high)
-        spread = np.sqrt((chance[own] * (1 - chance[own])).sum())
-        assert abs(made.mode_path[own].sum() - chance[own].sum()) < 3.5 * spread
+    recent = np.convolve(made.mode_path, np.ones(10))[: len(made.y)] > 0
+    for chance, truth in [(found.mode_probability[:, 1], made.mode_path), (found.recent_change[::20], recent[::20])]:
+        for low, high in [(0, 0.02), (0.02, 0.1), (0.1, 0.3), (0.3, 0.6), (0.6, 0.9), (0.9, 1.01)]:
+            own = (chance >= low) & (chance < high)
+            spread = np.sqrt((chance[own] * (1 - chance[own])).sum())
+            assert abs(truth[own].sum() - chance[own].sum()) <= 3.5 * spread
     assert 0.94 < np.mean((found.lower < made.signal) & (made.signal < found.upper)) < 0.97
+    assert np.mean((found.mean - made.states) ** 2) == pytest.approx(np.mean(found.sd**2), rel=0.06)
+
+
+def test_calibration_of_forecasts():
+    model, errors = un.level_shifts(0.05, 3, 1), []
+    for made in (un.simulate(model, 40, rng=seed) for seed in range(1000)):
+        ahead = un.forecast(model, made.y[:30], 10, method=un.Mixture(16))
+        errors.append((made.y[30:] - ahead.signal) / ahead.reading_sd)
+    assert np.std(errors) == pytest.approx(1, abs=0.08)
+    # A normal band on a mixture: over the rows ahead, the exact coverage is that of a binomial number of jumps.
+    rows, jumps = np.arange(1, 11)[:, None], np.arange(11)
+    inside = 2 * stats.norm.cdf(1.96 * np.sqrt((1.3 + 0.45 * rows) / (1.3 + 9 * jumps))) - 1
+    wanted = (stats.binom.pmf(jumps, rows, 0.05) * inside).sum(axis=1).mean()
+    assert np.mean(np.abs(errors) < 1.96) == pytest.approx(wanted, abs=0.02)
+
+
+def test_calibration_of_a_fit_and_its_bands():
+    truth, errors, inside = {"change_prob": 0.1, "jump_sd": 5.0, "noise_sd": 1.0}, [], []
+    for made in (un.simulate(un.level_shifts(**truth), 300, rng=seed) for seed in range(20)):
+        fitted = un.fit(un.level_shifts(), made.y, method=un.Mixture(16))
+        errors += [(fitted.params[name] - value) / fitted.standard_errors[name] for name, value in truth.items()]
+        found = un.smooth(fitted, made.y, method=un.Mixture(16))
+        inside.append((found.lower < made.signal) & (made.signal < found.upper))
+    assert np.mean(np.abs(errors) < 1.96) > 0.87 and 0.8 < np.std(errors) < 1.3
+    assert 0.93 < np.mean(inside) < 0.975
 
 
 def test_the_best_path_of_a_long_series_is_that_of_segment_search():

@@ -112,6 +112,7 @@ def look_back(
     futures: np.ndarray,
     count: int,
     size: int,
+    forgetful: bool,
     seed: int,
     pairs: np.ndarray,
     work: np.ndarray,
@@ -124,6 +125,7 @@ def look_back(
     `tables` holds the particles from row `first` on, and `factors` those on the noise of every row, or of one for all.
     `futures[0]` has `count` futures that begin at row `stop`; with none, the series ends there. LOG_WEIGHT holds
     their plain weights. `wide` is a space for 2n + 1 states and 3n + m + 1 sensors.
+    If the model is `forgetful`, futures say nothing of the state, and those that begin in the same mode are merged.
     """
     space.arena[0] = wide.arena[0] = 0.0
     belief, message, joint = new_belief(space, ONE), new_belief(space, ONE), new_belief(wide, ONE)
@@ -182,8 +184,8 @@ def look_back(
                 mass = like(d, 0.0)
                 for slot in range(j * groups, (j + 1) * groups):
                     mass += where(field(d, pairs, MODE)[slot] == mode, weights[slot], 0.0)
-                work[1, mode * count + j] = sum_across(mass)
-                whole += work[1, mode * count + j]
+                work[1, mode * count + (0 if forgetful else j)] += sum_across(mass)
+                whole += sum_across(mass)
         if t < written:
             for slot in range(count * groups):
                 weights[slot] *= 1.0 / whole
@@ -212,6 +214,8 @@ def look_back(
                     parents[MODE, i],
                     parents[LOG_WEIGHT, i],
                 )
+            if forgetful:
+                continue
             load_belief(message, parents, g)
             load_sensors(sensors, n, system, models, readings, t, factors[min(t, factors.shape[0] - 1)])
             load_motion(dynamics, system, models, t - 1)

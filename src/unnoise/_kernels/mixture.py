@@ -76,6 +76,7 @@ class Settings(NamedTuple):
     scheme: int
     learn_noise: bool
     window: int
+    forgetful: bool  # no state outlasts its row, so that particles in the same mode are alike and can be merged
 
 
 class Trace(NamedTuple):
@@ -210,6 +211,36 @@ def _choose_best(
 
 
 @routine
+def _merge_alike(
+    chosen: np.ndarray, weights: np.ndarray, children: np.ndarray, slots: int, modes: int, window: int, best: bool
+) -> int:
+    """Keep one child for each mode and each count of quiet rows up to `window`, with the weight of them all.
+
+    In the search for the `best` path, keep only the heaviest of each mode.
+    """
+    count, logs, keys = 0, children[LOG_WEIGHT], modes + window
+    for key in range(keys):
+        chosen[key] = -1
+    for slot in range(slots):
+        if logs[slot] > 0.5 * NEVER:
+            if best:
+                children[QUIET, slot] = 0.0
+            quiet = int(min(children[QUIET, slot], window))
+            key = modes - 1 + quiet if quiet > 0 else int(children[MODE, slot])
+            other = chosen[key]
+            if other >= 0:
+                weights[slot] = weights[other] = weights[slot] + weights[other]
+            chosen[key] = slot if other < 0 or logs[slot] > logs[other] else other
+    for key in range(keys):
+        slot = chosen[key]
+        if slot >= 0:
+            chosen[count], count = slot, count + 1
+            if weights[slot] > 0.0 and not best:
+                logs[slot] = math.log(weights[slot])
+    return count
+
+
+@routine
 def _rank(ranks: np.ndarray, t: int, work: np.ndarray, kind: Buffer, groups: int) -> None:
     """Rows 2 + 2k and 3 + 2k of `work` hold each child's log-weight before sensor k, and its standardised error."""
     for k in range(ranks.shape[1]):
@@ -301,7 +332,10 @@ def advance(
             trace.noise[t - start + 1, k] = particles.noise[0, k]
 
         count, least = size, NEVER
-        if settings.scheme == PLAIN:
+        if settings.forgetful:
+            best = settings.scheme == BEST_PATHS
+            count = _merge_alike(chosen, work[0], children, used * WIDTH, modes, settings.window, best)
+        elif settings.scheme == PLAIN:
             _choose_plainly(chosen, work, children, groups * WIDTH, modes, size, counters[SEED], row)
         elif settings.scheme == BEST_PATHS:
             count = _choose_best(chosen, table, children, d, groups, modes, size)

@@ -61,9 +61,11 @@ def filled(probabilities: np.ndarray, shares: np.ndarray) -> np.ndarray:
 def long_run(transition: np.ndarray) -> np.ndarray:
     """The share of time that the chain spends in each mode, from an even start."""
     power = 0.5 * (transition + np.eye(len(transition)))
-    for _ in range(48):
-        power = power @ power
+    for _ in range(4):  # few enough squarings at a time that rounding does not build up
+        power = np.linalg.matrix_power(power, 1 << 12)
         power /= power.sum(axis=1, keepdims=True)
+        if np.ptp(power, axis=0).max() < 1e-15:
+            break
     return np.asarray(power.mean(axis=0))
 
 

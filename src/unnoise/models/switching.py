@@ -4,7 +4,7 @@ The mode of row t sets both the step that leads to row t and the reading there. 
 """
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Real
@@ -52,6 +52,19 @@ class SwitchingModel(Model):
     def apart(self) -> tuple[Self, ...]:
         """One model for each sensor where each has its own indicator, and otherwise none."""
         return ()
+
+    def indicators(self, series: Series) -> list[tuple[Regimes, Series]]:
+        """The arrays and the readings of each indicator. Columns with their own are independent of the others."""
+        bars = series.error_var
+        parts = [
+            (model, replace(series, y=series.y[:, [k]], error_var=None if bars is None else bars[:, [k]]))
+            for k, model in enumerate(self.apart())
+        ]
+        return [(model.regimes(part), part) for model, part in parts or [(self, series)]]
+
+    def trials(self, series: Series, values: np.ndarray) -> Iterator[list[tuple[Regimes, Series]]]:
+        """`indicators` for each row of values."""
+        return (self.with_values(row).indicators(series) for row in values)
 
 
 def _checked_step(step: float | None) -> float | None:
@@ -165,18 +178,20 @@ class Switching(SwitchingModel):
                     raise ValueError(f"the name {name!r} ties values of different kinds; give them different names")
         return [*found.values(), *self._chain_unknowns]
 
-    def _split(self, values: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
-        """Each mode's values, and the chain."""
-        own = [values[[self.free.index(name) for name in names]] for names in self._names]
-        return own, chain.filled(self.mode_transition, values[len(values) - len(self._chain_unknowns) :])
+    def _own(self, values: np.ndarray) -> list[np.ndarray]:
+        """Each mode's part of the last axis."""
+        return [values[..., [self.free.index(name) for name in names]] for names in self._names]
+
+    def _transition(self, values: np.ndarray) -> np.ndarray:
+        return chain.filled(self.mode_transition, values[len(values) - len(self._chain_unknowns) :])
 
     def with_values(self, values: np.ndarray) -> Self:
-        parts, transition = self._split(values)
+        parts, transition = self._own(values), self._transition(values)
         modes = [mode.with_values(part) if len(part) else mode for mode, part in zip(self.modes, parts, strict=True)]
         return replace(self, modes=modes, mode_transition=transition)
 
     def named(self, values: np.ndarray) -> dict[str, float]:
-        parts, transition = self._split(values)
+        parts, transition = self._own(values), self._transition(values)
         stated: dict[str, float] = {}
         for mode, names, part in zip(self.modes, self._names, parts, strict=True):
             stated |= dict(zip(names, mode.named(part).values(), strict=True))
@@ -187,16 +202,29 @@ class Switching(SwitchingModel):
 
     @cached_property
     def _initial(self) -> np.ndarray:
+        return self._initial_under(self.mode_transition)
+
+    def _initial_under(self, transition: np.ndarray) -> np.ndarray:
         if self.initial_probability is not None:
             return np.asarray(self.initial_probability)
-        return self.mode_transition if self.mode_transition.ndim == 1 else chain.long_run(self.mode_transition)
+        return transition if transition.ndim == 1 else chain.long_run(transition)
+
+    def _regimes(self, series: Series, systems: list[System], transition: np.ndarray, initial: np.ndarray) -> Regimes:
+        _require_alike([system.n_states for system in systems], "states")
+        if transition.ndim == 2 and self.step:
+            return Regimes(systems, chain.over_gaps(transition, gaps_of(series) / self.step), initial)
+        return Regimes(systems, np.broadcast_to(transition, (1, len(systems), len(systems))), initial)
 
     def regimes(self, series: Series) -> Regimes:
-        systems, given = [mode.system(series) for mode in self.modes], self.mode_transition
-        _require_alike([system.n_states for system in systems], "states")
-        if given.ndim == 2 and self.step:
-            return Regimes(systems, chain.over_gaps(given, gaps_of(series) / self.step), self._initial)
-        return Regimes(systems, np.broadcast_to(given, (1, len(systems), len(systems))), self._initial)
+        return self._regimes(series, [mode.system(series) for mode in self.modes], self.mode_transition, self._initial)
+
+    def trials(self, series: Series, values: np.ndarray) -> Iterator[list[tuple[Regimes, Series]]]:
+        """Straight from the modes' arrays, since building and checking each model takes longer than a short pass."""
+        parts = list(zip(self.modes, self._own(values), strict=True))
+        for i, row in enumerate(values):
+            systems = [mode.system(series, own[i : i + 1] if own.size else None) for mode, own in parts]
+            transition = self._transition(row)
+            yield [(self._regimes(series, systems, transition, self._initial_under(transition)), series)]
 
 
 def _require_alike(counts: list[int], what: str) -> None:

@@ -12,11 +12,13 @@ import numpy as np
 from unnoise.inference.learnt import Fit, as_fit
 from unnoise.inference.optimiser import Coordinates, Optimum
 from unnoise.inference.switching.method import Mixture
-from unnoise.inference.switching.verbs import as_switching, loglik, passes_of
+from unnoise.inference.switching.passes import Passes
+from unnoise.inference.switching.verbs import as_switching, passes_of
 from unnoise.models.base import Model
 from unnoise.series import Series
 
 MAX_UNKNOWNS = 30
+MAX_DOUBTED = 500  # readings from which a fit has rivals; with more, doubt about its values hardly widens a band
 _ITERATIONS = 40
 _LEAST_FALL = 0.02
 _WIDEST = 0.7  # a difference, in unit-free coordinates
@@ -89,7 +91,8 @@ def fit_pooled(model: Model, pool: list[Series], method: Mixture | None = None) 
     """Fit one set of values to all the series in `pool`."""
     longest, chosen = max(pool, key=lambda series: len(series.y)), method or Mixture()
     settled = as_switching(model).settled(longest)
-    settled.require_sensors(longest)
+    for series in pool:
+        settled.require_sensors(series)
     p, readings = len(settled.free), sum(int(np.isfinite(series.y).sum()) for series in pool)
     if p > MAX_UNKNOWNS:
         raise ValueError(f"the model has {p} free values; the most for a switching model is {MAX_UNKNOWNS}")
@@ -100,14 +103,16 @@ def fit_pooled(model: Model, pool: list[Series], method: Mixture | None = None) 
         )
     coordinates, only = Coordinates.of(settled.unknowns(longest)), np.zeros(1, np.int64)
 
-    def total(values: np.ndarray, way: Mixture) -> float:
-        trial = settled.with_values(values)
-        return sum(loglik(trial, series, way) for series in pool)
+    def totals(trials: np.ndarray, way: Mixture = chosen) -> np.ndarray:
+        scores = np.zeros(len(trials))
+        for series in pool:
+            scores += [sum(Passes(*part, way).loglik() for part in parts) for parts in settled.trials(series, trials)]
+        return scores
 
     def surface_with(particles: int) -> Surface:
         def surface(points: np.ndarray, seed: int) -> np.ndarray:
             way = replace(chosen, particles=particles, rng=chosen.rng + seed)
-            return np.fmax([total(values, way) for values in coordinates.values(points[None], only)[0]], -1e100)
+            return np.fmax(totals(coordinates.values(points[None], only)[0], way), -1e100)
 
         return surface
 
@@ -120,8 +125,9 @@ def fit_pooled(model: Model, pool: list[Series], method: Mixture | None = None) 
         theta = max((_climb(rough, start, 8) for start in starts), key=lambda top: top[1])[0]
         theta, _, curvature, converged = _climb(surface_with(chosen.particles), theta, _ITERATIONS)
     values = coordinates.values(theta[None, None], only)[0]
-    optimum = Optimum(theta[None], values, np.array([total(values[0], chosen)]), curvature[None], np.array([converged]))
-    return as_fit(settled, coordinates, optimum, lambda fitted: _residuals(fitted, pool, chosen))
+    optimum = Optimum(theta[None], values, totals(values), curvature[None], np.array([converged]))
+    doubted = (lambda trials, _: totals(trials[0])[None]) if p and readings <= MAX_DOUBTED else None
+    return as_fit(settled, coordinates, optimum, lambda fitted: _residuals(fitted, pool, chosen), objective=doubted)
 
 
 def fit(model: Model, series: Series, method: Mixture | None = None) -> Fit:

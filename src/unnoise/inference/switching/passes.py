@@ -14,7 +14,7 @@ from unnoise._kernels.particles import LOG_WEIGHT, MODE, NEVER, QUIET, Moments, 
 from unnoise.inference import engine
 from unnoise.inference.switching.method import Mixture
 from unnoise.models.start import as_if_diffuse, mark_unknown
-from unnoise.models.switching import SwitchingModel, gaps_of
+from unnoise.models.switching import Regimes, gaps_of
 from unnoise.models.system import System
 from unnoise.series import Series
 
@@ -78,8 +78,7 @@ def _stacked(systems: list[System]) -> System:
 class Passes:
     """A model and a series, ready for the kernels."""
 
-    def __init__(self, model: SwitchingModel, series: Series, method: Mixture) -> None:
-        regimes = model.regimes(series)
+    def __init__(self, regimes: Regimes, series: Series, method: Mixture) -> None:
         self.series, self.method, self.readings = series, method, engine.readings_of(series)
         self.systems = _equally_wide([_unfolded(system, series) for system in regimes.systems])
         self.system, self.likeliest = _stacked(self.systems), self.systems[regimes.initial.argmax()]
@@ -102,17 +101,23 @@ class Passes:
             raise ValueError("learn_noise learns each sensor's own variance, so observation_cov must be diagonal")
         self.space = new_space(self.n, self.m, WIDTH)
         self.scheme = mixture.PLAIN if method.resampling == "plain" else mixture.OPTIMAL
+        # Where no state outlasts its row, a particle for each mode and each row of the window is exact.
+        enough = self.modes + method.window
+        self.forgetful = (
+            self.scheme == mixture.OPTIMAL and enough <= method.particles and not self.system.transition.any()
+        )
+        self.size = enough if self.forgetful else method.particles
 
     @property
     def exhaustive(self) -> bool:
         """Whether there is a particle for every history."""
         return self.modes ** min(self.rows, 64) <= self.method.particles
 
-    def start(self, size: int | None = None) -> Particles:
-        """Particles that have seen nothing. With `size`, they are for the search for the best path."""
-        count = self.method.particles if self.scheme == mixture.PLAIN and size is None else 1
-        table = np.zeros((self.fields, _padded(size or self.method.particles)))
-        table[LOG_WEIGHT], table[MODE], table[QUIET] = NEVER, self.modes, 0.0 if size else _LONG_AGO
+    def start(self, size: int | None = None, paths: bool = False) -> Particles:
+        """Particles that have seen nothing, with room for `size` or as many as needed. They may seek best `paths`."""
+        count = self.size if self.scheme == mixture.PLAIN and not paths else 1
+        table = np.zeros((self.fields, _padded(size or self.size)))
+        table[LOG_WEIGHT], table[MODE], table[QUIET] = NEVER, self.modes, 0.0 if paths else _LONG_AGO
         table[LOG_WEIGHT, :count] = -np.log(count)
         seed = self.method.rng * 0x2545F4914F6CDD1D % (1 << 63)
         return Particles(
@@ -142,7 +147,7 @@ class Passes:
     ) -> tuple[Any, ...]:
         """Those of the kernel `mixture.advance`. Particles that have seen nothing get the likelihood of their start."""
         method = self.method
-        settings = settings or Settings(method.particles, self.scheme, bool(method.learn_noise), method.window)
+        settings = settings or Settings(self.size, self.scheme, bool(method.learn_noise), method.window, self.forgetful)
         if self.likeliest.wide.size and not particles.counters[mixture.ROWS]:
             particles.loglik[:] = engine.loglik_of(as_if_diffuse(np.zeros((1, 3)), self.likeliest, np.zeros(1, int)))
         scratch = self._scratch(self.modes * particles.table.shape[1])
@@ -160,6 +165,11 @@ class Passes:
     ) -> int:
         """Returns -1, or the row at which the filter stopped."""
         return mixture.advance(*self.arguments(particles, start, stop, out, settings, **trace))
+
+    def loglik(self) -> float:
+        particles, learn = self.start(), bool(self.method.learn_noise)
+        settings = Settings(self.size, self.scheme, learn, 0, self.forgetful)
+        return float(particles.loglik[0] if self.advance(particles, 0, self.rows, None, settings) < 0 else -np.inf)
 
     def require_possible(self, row: int) -> None:
         if row >= 0:
@@ -206,17 +216,19 @@ class Passes:
     def smooth(self, particles: Particles, start: int = 0) -> tuple[Moments, np.ndarray]:
         out, factors, lag = self.moments(self.rows), self._factors(particles, self.rows), self.method.lag
         size, slots = self.method.particles, particles.table.shape[1]
-        if start or not self.exhaustive:
+        if self.forgetful:
+            size = self.modes
+        elif start or not self.exhaustive:
             affordable = max(MAX_NUMBERS // (self.fields * slots), 1)
             size = min(size, max(size // 4, _FEWEST_FUTURES), _MOST_FUTURES, affordable)
-        few = self.exhaustive and self.scheme == mixture.OPTIMAL and not start
+        few = self.exhaustive and self.scheme == mixture.OPTIMAL and not start and not self.forgetful
         pairs = WIDTH * slots if few else size * slots
         if pairs * self.fields > 2 * MAX_NUMBERS:
             raise ValueError(f"particles is {size}, too many to smooth with plain resampling; give fewer")
         scratch, futures = self._scratch(max(pairs, size * self.modes)), np.zeros((2, self.fields, _padded(size)))
         wide = new_space(2 * self.n + 1, 3 * self.n + self.m + 1, WIDTH, fixed=False)
         model, count = (self.space, wide, self.system, self.chain, self.readings), 0
-        rest: Any = (size, int(particles.counters[mixture.SEED]), *scratch, self.method.window, out)
+        rest: Any = (size, self.forgetful, int(particles.counters[mixture.SEED]), *scratch, self.method.window, out)
         free_from = 0 if lag is None else max(self.rows - 1 - lag, 0)  # these rows see the whole series
         for first, stop, tables in self._replayed(particles, start, factors, min(lag or 0, self.rows)):
             if stop > free_from:
@@ -232,9 +244,10 @@ class Passes:
     def best_path(self, factors: np.ndarray) -> np.ndarray:
         """The most probable history of modes that a beam search finds, with these factors on the noise."""
         size = self.method.particles if self.exhaustive else max(self.method.particles // 2, _FEWEST_FUTURES)
-        particles, ancestry = self.start(size), np.empty((self.rows, size), np.int32)
+        size = self.modes if self.forgetful else size
+        particles, ancestry = self.start(size, paths=True), np.empty((self.rows, size), np.int32)
         particles.noise[0] = factors
-        settings = Settings(size, mixture.BEST_PATHS, False, 1)
+        settings = Settings(size, mixture.BEST_PATHS, False, 0, self.forgetful)
         self.require_possible(self.advance(particles, 0, self.rows, None, settings, ancestry=ancestry))
         table, path = particles.table, np.empty(self.rows, np.int64)
         mixture.trace_back(ancestry, table.shape[1], int((table[LOG_WEIGHT] + table[QUIET]).argmax()), path)

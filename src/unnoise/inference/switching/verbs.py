@@ -30,14 +30,10 @@ def as_switching(model: Model) -> SwitchingModel:
 
 
 def passes_of(model: Model, series: Series, method: Mixture | None) -> list[Passes]:
-    """One for each indicator. Columns with their own are independent, and so are filtered apart."""
-    switching, method = as_switching(model).settled(series), method or _DEFAULT
+    """One for each indicator."""
+    switching = as_switching(model).settled(series)
     switching.require_sensors(series)
-    bars = series.error_var
-    return [
-        Passes(part, replace(series, y=series.y[:, [k]], error_var=None if bars is None else bars[:, [k]]), method)
-        for k, part in enumerate(switching.apart())
-    ] or [Passes(switching, series, method)]
+    return [Passes(regimes, part, method or _DEFAULT) for regimes, part in switching.indicators(series)]
 
 
 def _estimate(
@@ -82,7 +78,7 @@ def _estimate(
 
 def start(model: Model, series: Series, method: Mixture | None = None) -> list[Particles]:
     """The state of a filter that has seen nothing, as plain arrays. `series` gives only the shape of the readings."""
-    return [passes.start() for passes in passes_of(model, series, method)]
+    return [passes.start(passes.method.particles) for passes in passes_of(model, series, method)]
 
 
 def advance(
@@ -133,11 +129,7 @@ def smooth(model: Model, series: Series, method: Mixture | None = None) -> ModeE
 
 
 def loglik(model: Model, series: Series, method: Mixture | None = None) -> float:
-    result = 0.0
-    for passes in passes_of(model, series, method):
-        particles = passes.start()
-        result += particles.loglik[0] if passes.advance(particles, 0, passes.rows) < 0 else -np.inf
-    return float(result)
+    return sum(passes.loglik() for passes in passes_of(model, series, method))
 
 
 def forecast(model: Model, horizon: Horizon, method: Mixture | None = None) -> Forecast:
