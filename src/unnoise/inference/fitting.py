@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -30,40 +31,50 @@ def centred(model: LinearModel, series: Series) -> Series:
     return replace(series, y=series.y - series.y[(series.y == series.y).argmax(axis=0), range(series.y.shape[1])])
 
 
+class _Squares:
+    """Trial models in which only noise levels are free. Their arrays are linear in the squares of those levels."""
+
+    def __init__(self, parts: System, guess: np.ndarray) -> None:
+        """`parts` has a model without noise, and then one for each noise level alone, at its guess."""
+        self._own = {i: array for i, array in enumerate(parts) if array.ndim == 3 and len(array) > 1}
+        flat = {i: array.reshape(len(array), -1) for i, array in self._own.items() if array.size}
+        changes = {i: rows[1:] - rows[0] for i, rows in flat.items()}
+        self._moving = {i: (flat[i][0], rows / guess[:, None] ** 2) for i, rows in changes.items() if rows.any()}
+        self._system, self._room = parts, 0
+
+    def system(self, values: np.ndarray) -> System:
+        """Its first models are those of `values`. The next call overwrites it."""
+        count, squares = len(values), values * values
+        if count > self._room:
+            arrays = (
+                self._own[i][:1].repeat(count, axis=0) if i in self._own else a for i, a in enumerate(self._system)
+            )
+            self._system, self._room = System(*arrays), count
+        for i, (base, slopes) in self._moving.items():
+            np.add(squares.dot(slopes), base, out=self._system[i][:count].reshape(count, -1))
+        return self._system
+
+
 class Trials:
     """Scores trial values of a model's unknowns on one series."""
 
     def __init__(self, model: LinearModel, series: Series, unknowns: list[Unknown]) -> None:
-        self.model, self.series, self.readings = model, series, engine.readings_of(centred(model, series))
+        self.series, self.readings = series, engine.readings_of(centred(model, series))
         guess = np.array([unknown.start for unknown in unknowns])
-        first = model.system(series, guess[None])
-        self._batch = max(_BATCH // sum(array.size for array in first) // WIDTH, 1) * WIDTH
-        self._space = engine.space_for(first, WIDTH)
-        self._copies: dict[int, tuple[System, np.ndarray]] = {}
-        # Where only noise levels are free, the arrays are linear in their squares and need not be built again.
-        self._linear: dict[int, tuple[np.ndarray, np.ndarray]] | None = None
-        if all(unknown.kind == "sd" for unknown in unknowns) and not (first.wide.size or first.observation_cov.size):
-            parts = model.system(series, np.vstack([0 * guess, np.diag(guess)]))
-            flat = {
-                i: array.reshape(len(array), -1) for i, array in enumerate(parts) if array.ndim == 3 and len(array) > 1
-            }
-            moving = {i: rows for i, rows in flat.items() if np.any(rows != rows[0])}
-            if np.isfinite(parts.initial_mean).all():  # fixed covariances make small variances invalid
-                self._linear = {i: (rows[0], (rows[1:] - rows[0]) / guess[:, None] ** 2) for i, rows in moving.items()}
+        levels = bool(unknowns) and all(unknown.kind == "sd" for unknown in unknowns)
+        parts = model.system(series, np.eye(len(guess) + 1, len(guess), -1) * guess if levels else guess[None])
+        self._batch = max(_BATCH * len(parts.rates) // sum(array.size for array in parts) // WIDTH, 1) * WIDTH
+        self._space = engine.space_for(parts, WIDTH)
+        # A wide start is not linear in the variances, and fixed covariances make small ones invalid.
+        linear = (
+            levels and not (parts.wide.size or parts.observation_cov.size) and np.isfinite(parts.initial_mean).all()
+        )
+        self._system = _Squares(parts, guess).system if linear else partial(model.system, series)
 
     def _score(self, values: np.ndarray) -> np.ndarray:
-        count = len(values)
-        if self._linear is None or count not in self._copies:
-            jobs = np.zeros((count, 4), np.int64)
-            jobs[:, 0], jobs[:, 2] = np.arange(count), len(self.series.y)
-            system = self.model.system(self.series, values)
-            if self._linear is not None:
-                self._copies[count] = system, jobs
-        else:
-            (system, jobs), squares = self._copies[count], values * values
-            for i, (base, slopes) in self._linear.items():
-                np.add(squares @ slopes, base, out=system[i].reshape(count, -1))
-        return engine.score(system, self.readings, jobs, space=self._space)
+        jobs = np.zeros((len(values), 4), np.int64)
+        jobs[:, 0], jobs[:, 2] = np.arange(len(values)), len(self.series.y)
+        return engine.score(self._system(values), self.readings, jobs, space=self._space)
 
     def score(self, values: np.ndarray) -> np.ndarray:
         """The kernels' three sums for each row of `values`."""

@@ -26,6 +26,7 @@ _SHORT = 0.3  # a step up to this long is Newton's to take, since no other lengt
 _LENGTHS = np.array([1.0, 1.7, 4.0, 0.5, 0.15, 0.02, 0.001, 1.0])[:, None]  # the last also zeroes falling noise levels
 _RUNGS = np.array([0.0, 1.0, 2.5, 4.0, 5.5, 7.0, 9.0, 12.0])
 _EDGE = 1 - 1e-7
+_any = np.count_nonzero  # several times quicker than `any` on the few entries of a single fit
 
 
 class Coordinates:
@@ -35,6 +36,7 @@ class Coordinates:
         """`start` and `scale` are (problems, unknowns)."""
         self.kinds, self.start, self.scale = np.array(kinds), start, scale
         self.sd, self.real = self.kinds == "sd", self.kinds == "real"
+        self.longest = np.where(self.real, np.inf, _LONGEST)
         self.others = [(kind, self.kinds == kind) for kind in set(kinds) - {"sd"}]
 
     @classmethod
@@ -49,16 +51,16 @@ class Coordinates:
 
     def values(self, theta: np.ndarray, problems: np.ndarray) -> np.ndarray:
         """`theta` is (problems, trials, unknowns)."""
-        scale = self.scale[problems, None]
+        scale = self.scale[problems][:, None]
         values = scale * np.sinh(np.minimum(np.abs(theta), 60.0))
         for kind, own in self.others:
-            part = theta[..., own]
             if kind == "real":
-                values[..., own] = self.start[problems, None][..., own] + scale[..., own] * part
+                found = self.start[problems][:, None] + scale * theta
             elif kind == "positive":
-                values[..., own] = np.exp(np.clip(part, -300, 300))
+                found = np.exp(np.minimum(np.maximum(theta, -300.0), 300.0))
             else:
-                values[..., own] = _EDGE * np.tanh(part) if kind == "correlation" else 0.5 + 0.5 * _EDGE * np.tanh(part)
+                found = _EDGE * np.tanh(theta) if kind == "correlation" else 0.5 + 0.5 * _EDGE * np.tanh(theta)
+            np.copyto(values, found, where=own)
         return np.asarray(values)
 
     def theta(self, values: np.ndarray) -> np.ndarray:
@@ -143,9 +145,10 @@ def _newton_step(scores: np.ndarray, spacing: np.ndarray) -> _Step:
 
 def _line(here: np.ndarray, move: np.ndarray, coordinates: Coordinates) -> np.ndarray:
     """Trials (problems, lengths, unknowns) along each move, once it is cut to a safe size."""
-    longest = np.where(coordinates.real, np.inf, _LONGEST)
-    move = move / np.maximum(np.abs(move / longest).max(axis=1, keepdims=True) / 4, 1.0)
-    move = np.minimum(np.maximum(move, -longest), longest)
+    longest = coordinates.longest
+    if _any(np.abs(move) > longest):
+        move = move / np.maximum(np.abs(move / longest).max(axis=1, keepdims=True) / 4, 1.0)
+        move = np.minimum(np.maximum(move, -longest), longest)
     trials = here[:, None] + _LENGTHS * move[:, None]
     trials[:, -1] *= ~(coordinates.sd & (move * here < -0.25 * np.minimum(np.abs(here), here * here)))
     return np.asarray(trials)
@@ -180,9 +183,9 @@ def maximise(
         """Move to the best trial if it is higher. Gives its rise in any case."""
         scores = score(trials, problems)
         best = np.arange(len(problems)), scores.argmax(axis=1)
-        rise = scores[best] - loglik[problems]
-        up = rise > 0
-        theta[problems[up]], loglik[problems[up]] = trials[best][up], scores[best][up]
+        rise = (highest := scores[best]) - loglik[problems]
+        up = rise > 0 if _any(rise <= 0) else slice(None)
+        theta[problems[up]], loglik[problems[up]] = trials[best][up], highest[up]
         return np.asarray(rise)
 
     for iteration in range(iterations):
@@ -190,7 +193,7 @@ def maximise(
             break
         here, around = theta[active] + leap, offsets * spacing[:, None]
         scores = score(here[:, None] + around, active)
-        if (fell := (scores[:, 0] <= loglik[active]) & leap.any(axis=1)).any():
+        if _any(leap) and _any(fell := (scores[:, 0] <= loglik[active]) & leap.any(axis=1)):
             here[fell], wary[fell] = theta[active[fell]], True
             scores[fell] = score(here[fell, None] + around[fell], active[fell])
         step = _newton_step(scores, spacing)
@@ -200,15 +203,16 @@ def maximise(
         short = (np.abs(step.move) < _SHORT * np.where(sd, np.minimum(np.abs(here), 1.0), 1.0)).all(axis=1)
         trusted, close = short & step.concave & ~wary, step.promise < 1e3 * gain
         rise, leap = step.promise / 2, step.move * (trusted & ~close)[:, None]
-        if (last := trusted & close).any():
+        if _any(last := trusted & close):
             rise[last] = take_best((here + step.move)[last, None], active[last])
-        if (searched := ~trusted).any():
+        if _any(~trusted):
+            searched = ~trusted if _any(trusted) else slice(None)
             rise[searched] = take_best(_line(here[searched], step.move[searched], coordinates), active[searched])
 
         spacing, stalls = np.minimum(step.spacing, widest), (stalls + 1) * (rise < 0.1 * gain)
         flat = close & step.concave & (np.abs(rise) < 1e3 * gain)
         done = (step.sound & (flat | (step.promise < gain))) | (stalls >= 4)
-        if done.any():
+        if _any(done):
             escaped = _settle_zeros(score, theta, loglik, active[done], sd, curvature, gain)
             on_top = step.inside & (step.promise < 1e4 * gain + 1e3 * _rounding(scores[:, 0]))
             converged[active[done]], stalls[done] = on_top[done] & ~escaped, 0
@@ -218,9 +222,9 @@ def maximise(
             apart = np.where(sd, np.abs(theta[active]) - np.abs(theta[leaders]), theta[active] - theta[leaders])
             behind = loglik[active] + 30 * np.maximum(rise, step.promise) + 1 < loglik[leaders]
             done |= (active != leaders) & ((behind & (iteration >= 5)) | (np.abs(apart).max(axis=1) < 0.3))
-        if done.all():
+        if not _any(~done):
             break
-        if done.any():
+        if _any(done):
             active, spacing, leap, stalls, wary = (rows[~done] for rows in (active, spacing, leap, stalls, wary))
     return Optimum(theta, coordinates.values(theta[:, None], np.arange(count))[:, 0], loglik, curvature, converged)
 
