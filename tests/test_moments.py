@@ -332,6 +332,13 @@ def test_calibration_of_a_learnt_error_scale():
     assert np.mean([inside(found.var_interval[-1], 1) for found in runs]) >= 0.85
 
 
+def test_calibration_of_an_error_scale_learnt_from_few_readings():
+    pairs = (readings(seed, 18, 150) for seed in range(2000, 2200))
+    runs = [un.track_moments(y, sd / 1.5, np.inf, learn_error_scale=True) for y, sd in pairs]
+    assert 0.92 <= np.mean([inside(found.error_scale_interval, 1.5) for found in runs]) <= 0.98
+    assert np.mean([inside(found.var_interval[-1], 1) for found in runs]) >= 0.92
+
+
 def test_equal_error_bars_cannot_be_rescaled():
     y = readings(13, 1, 300)[0]
     with pytest.warns(UserWarning, match="cannot tell"):

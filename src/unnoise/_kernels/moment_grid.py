@@ -30,6 +30,7 @@ UNRESOLVED = 1e-3  # information under which a variance is as good as zero, and 
 SLIGHT = 0.04  # an excess of dispersion up to this hardly moves an interval, and is not worth a second pass
 UNSCORED = 4  # the first readings, which are not predicted
 Z95 = 1.959963984540054
+_BOUND_WEIGHT = 0.5 / Z95**2  # with the rest on the median, three points then have the variance of a normal law
 
 
 @step
@@ -235,27 +236,40 @@ def record(
 
 
 @kernel
-def predictive_score(nodes: np.ndarray, y: np.ndarray, r: np.ndarray, gaps: np.ndarray, window: float) -> float:
+def predictive_score(
+    nodes: np.ndarray, y: np.ndarray, r: np.ndarray, gaps: np.ndarray, window: float, doubt: bool
+) -> float:
     """The log likelihood of each reading given those before it, up to a constant.
 
-    The variance is held at its median, which is looked up again whenever an eighth of the evidence is new.
+    The variance is held at its median, which is looked up again whenever an eighth of the evidence is new. With `doubt`
+    its two bounds count too, and it is looked up more often: that is slower, but makes the score a marginal likelihood.
     Misses beyond four standard deviations count logarithmically, so that a few cannot decide the score.
     """
     state, work = np.zeros((COUNTERS + 1, len(nodes))), np.empty((3, _workspace_size(nodes)))
-    counters, score, count, stale, middle, var = state[COUNTERS], 0.0, 0, np.inf, 0.0, 0.0
+    counters, score, count, stale = state[COUNTERS], 0.0, 0, np.inf
+    places, variances = np.empty(3), np.empty(3)
     for t in range(len(y)):
         counters[IDLE] += gaps[t] / window
         if y[t] != y[t]:
             continue
         count, stale = count + 1, stale + 1.0
         if count > UNSCORED:
-            if stale > 1.0 + 0.125 * counters[FREEDOM]:
-                stale, middle = 0.0, max(_variance_quantiles(state, work, 1.0)[1], 0.0)
-                var = nodes[0] * math.exp(SPACING * middle)
-            mean, precision = interpolate_pair(state[MEAN], state[PRECISION], middle)
-            spread = var + r[t] + (1.0 + counters[IDLE]) / precision
-            square = (y[t] - mean) ** 2 / spread
-            score -= 0.5 * (math.log(spread) + (square if square < 16.0 else 16.0 * (1.0 + math.log(square / 16.0))))
+            if stale > 1.0 + (0.02 if doubt else 0.125) * counters[FREEDOM]:
+                stale, (places[1], places[0], places[2]) = 0.0, _variance_quantiles(state, work, 1.0)
+                for k in range(3 if doubt else 1):
+                    places[k] = max(places[k], 0.0)
+                    variances[k] = nodes[0] * math.exp(SPACING * places[k])
+            central, mixture = 0.0, 1.0 - 2.0 * _BOUND_WEIGHT
+            for k in range(3 if doubt else 1):
+                mean, precision = interpolate_pair(state[MEAN], state[PRECISION], places[k])
+                spread = variances[k] + r[t] + (1.0 + counters[IDLE]) / precision
+                square = (y[t] - mean) ** 2 / spread
+                own = -0.5 * (math.log(spread) + (square if square < 16.0 else 16.0 * (1.0 + math.log(square / 16.0))))
+                if k == 0:
+                    central = own
+                else:
+                    mixture += _BOUND_WEIGHT * math.exp(min(own - central, 600.0))
+            score += central + math.log(mixture) if doubt else central
         absorb(state, nodes, y[t], r[t])
     return score
 

@@ -82,9 +82,9 @@ class Column:
     def pieces(self) -> list["Column"]:
         return [self.rows(*ends) for ends in pairwise((0, *self.restarts, len(self.y)))]
 
-    def score(self, nodes: np.ndarray, window: float) -> float:
-        """The log likelihood of each reading given those before it, up to a constant."""
-        return sum(kernels.predictive_score(nodes, piece.y, piece.r, piece.gaps, window) for piece in self.pieces())
+    def score(self, nodes: np.ndarray, window: float, doubt: bool = False) -> float:
+        """The log likelihood of each reading given those before it, up to a constant. See `predictive_score`."""
+        return sum(kernels.predictive_score(nodes, one.y, one.r, one.gaps, window, doubt) for one in self.pieces())
 
     def posterior(self, window: float, smooth: bool) -> np.ndarray:
         """For each row: the mean, its two bounds, the variance and its two bounds."""

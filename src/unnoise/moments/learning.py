@@ -102,7 +102,7 @@ def error_scale(column: Column, window: float) -> tuple[float, float, float] | N
     low, high = -SCALE_RANGE, SCALE_RANGE
     for _ in range(4):
         for x in set(np.linspace(low, high, 9).round(12)) - set(scores):
-            scores[x] = column.scaled(math.exp(x)).score(nodes, window)
+            scores[x] = column.scaled(math.exp(x)).score(nodes, window, doubt=True)
         tried, heights = np.array(sorted(scores.items())).T
         near = np.flatnonzero(heights > heights.max() - Z95**2)
         low, high = tried[max(near[0] - 1, 0)], tried[min(near[-1] + 1, len(tried) - 1)]
