@@ -277,6 +277,53 @@ def test_fit_of_linear_functions_equals_the_linear_fit(unit):
     assert_allclose(list(ours.params.values()), list(theirs.params.values()), rtol=1e-3)
 
 
+def test_calibration_of_paths_against_the_linear_posterior():
+    A, H, start = np.array([[0.9, 0.3], [0.0, 0.8]]), np.array([[1.0, 0.5]]), ([1.0, 2.0], np.eye(2))
+    y, noise = [0.3, np.nan, 1.5, 2.0, -0.4], np.diag([0.0, 0.5])
+    ours = un.sample_paths(un.Nonlinear(lambda x: A @ x, lambda x: H @ x, noise, 0.3, *start), y, 4000)
+    linear = un.LinearGaussian(A, H, noise, 0.3, *start)
+    assert_allclose(ours.mean(axis=0), un.smooth(linear, y).mean, atol=0.04)
+    theirs = un.sample_paths(linear, y, 4000, rng=1)
+    assert_allclose(*(np.cov(paths.reshape(4000, -1).T) for paths in (ours, theirs)), atol=0.05)
+
+
+def test_paths_of_a_state_that_nothing_determines_are_refused():
+    with pytest.raises(ValueError, match="do not determine"):
+        un.sample_paths(un.Nonlinear(lambda x: x, lambda x: x[0], np.eye(2), 1.0, [0, 0]), np.ones(5))
+
+
+@pytest.mark.parametrize("method", METHODS[::2])
+def test_calibration_of_states_signals_and_forecasts(method):
+    model, states, signals, readings = pendulum(), [], [], []
+    for seed in range(100):
+        truth = un.simulate(model, 60, rng=seed)
+        for found in (verb(model, truth.y, method=method) for verb in (un.filter, un.smooth)):
+            states.append(np.abs(found.mean - truth.states) < 1.96 * found.sd)
+            signals.append((found.lower < truth.signal) & (truth.signal < found.upper))
+        ahead = un.forecast(model, truth.y[:40], 20, method=method)
+        readings.append((ahead.lower < truth.y[40:]) & (truth.y[40:] < ahead.upper))
+    assert_allclose([np.mean(states), np.mean(signals), np.mean(readings)], 0.95, atol=0.02)
+
+
+def test_calibration_of_a_fit_to_a_short_series():
+    model, unknown, inside, errors = pendulum(), pendulum(un.Free(1.1), noise=un.Free()), [], []
+    for seed in range(30):
+        truth = un.simulate(model, 30, rng=seed)
+        fit = un.fit(unknown, truth.y)
+        found = un.smooth(fit, truth.y)
+        inside.append((found.lower < truth.signal) & (truth.signal < found.upper))
+        errors.append((fit.params["length"] - 1) / fit.standard_errors["length"])
+    assert 0.92 < np.mean(inside) < 0.98 and 0.6 < np.std(errors) < 1.4
+
+
+def test_doubt_about_a_fit_goes_the_short_way_round_an_angle():
+    angles = {"state_angles": [0], "observation_angles": [0]}
+    y = np.angle(np.exp(1j * np.random.default_rng(0).normal(np.pi, 0.1, 25)))
+    fit = un.fit(un.Nonlinear(lambda x: x, lambda x: x, 1e-3, un.Free(), [np.pi], 0.01, **angles), y)
+    found = un.filter(fit, y)
+    assert fit.rivals and max(found.sd.max(), found.signal_sd.max()) < 0.1 and len(un.sample_paths(fit, y, 5)) == 5
+
+
 def test_sigma_points_stay_in_the_domain():
     model = un.Nonlinear(lambda x: x, np.log, 1e-4, 0.01, [1.0], 9.0)
     assert abs(un.filter(model, np.log(np.full(200, 1.5)), method=un.Unscented()).mean[-1, 0] - 1.5) < 0.02

@@ -11,6 +11,7 @@ from .buffers import (
     Buffer,
     Space,
     along,
+    block,
     constructor,
     copy_run,
     cursor,
@@ -20,8 +21,8 @@ from .buffers import (
     transposed,
     vector,
 )
-from .history import Spread, keep_vector, new_spread
-from .jit import kernel, routine
+from .history import History, Spread, keep_factor, keep_link, keep_vector, new_spread
+from .jit import lean_kernel, routine
 from .kalman import Belief, correct_mean, dot, measurement_update, new_belief, new_dynamics, time_update
 from .lanes import log
 from .large import plus, put, tile, triangular_gram
@@ -70,6 +71,7 @@ class Report(NamedTuple):
     sd: np.ndarray  # like `values`; goes with `cov`
     innovations: np.ndarray  # (rows, sensors, 3): the innovation, its variance, and the prediction before the row
     slopes: np.ndarray  # (2, rows, sensors, columns): of the prediction and its variance. Nothing is then learnt
+    history: History  # for a backward pass, from a filter that has seen no rows
 
 
 class Learner(NamedTuple):
@@ -151,7 +153,7 @@ def _transfer_learner(learner: Learner, memory: np.ndarray, start: int, saving: 
     return transfer(learner.growth, 0, 1, len(learner.belief.d), memory, start, saving)
 
 
-@kernel
+@lean_kernel
 def forward(
     space: Space,
     transition: Program,
@@ -175,19 +177,16 @@ def forward(
     """
     space.arena[0] = 0.0
     n, m, width, p = space.n, space.m, len(learning.places), learning.weights
-    belief, dynamics, sensors, spread = (
-        new_belief(space, ONE),
-        new_dynamics(space),
-        new_sensors(space),
-        new_spread(space),
-    )
+    history, smoothing = report.history, len(report.history.means) > 0
+    belief, dynamics = new_belief(space, 1 + smoothing), new_dynamics(space)
+    sensors, spread = new_sensors(space), new_spread(space)
     weights = new_learner(Space(space.arena, space.lanes, p, 1))
     variances = new_learner(Space(space.arena, space.lanes, width - p, 1))
     T, growth, most = matrix(space, at.end, width, ONE, ONE), matrix(space, ONE, n, ONE, ONE), 3 * n + m + 2
     tangents = Tangents(T, vector(space, most, ONE), vector(space, most, ONE))
     centre, nothing, P = vector(space, n, ONE), vector(space, n, ONE), spread.cov
     V, W = matrix(space, p, n, ONE, ONE), matrix(space, p, n, ONE, ONE)
-    gains, models = matrix(space, m, n, ONE, ONE), cursor(space)
+    gains, models = matrix(space, m, n, ONE, 1 + smoothing), cursor(space)
     second, correlated = width > p or (p > 0 and learning.through_gain), noise.observation_cov.shape[2] > 0
     models[0], score, last_gap, probing = 0, new_score(centre), -1.0, len(report.slopes) > 0
     for c in range(width):
@@ -201,9 +200,10 @@ def forward(
         _transfer_learner(variances, memory, _transfer_learner(weights, memory, start, saving), saving)
         for t in range(0 if saving else len(rows.y)):
             gap, review = gap_before(rows, t), int(memory[0]) % _REVIEW == 0
-            forget(weights.belief, weights.growth, p, learning.forgetting, review)
-            forget(variances.belief, variances.growth, width - p, learning.forgetting, review)
-            forget(belief, growth, learning.carried, learning.forgetting, review)
+            if width or learning.carried:
+                forget(weights.belief, weights.growth, p, learning.forgetting, review)
+                forget(variances.belief, variances.growth, width - p, learning.forgetting, review)
+                forget(belief, growth, learning.carried, learning.forgetting, review)
             args[n], steps = gap, int(memory[0] > 0 and gap > 0)
             if rule is not None and steps:
                 steps = linearise(transition, args, centre, rule)
@@ -214,11 +214,12 @@ def forward(
                 call(moving.address, args, transition.out)
                 if second:
                     _multiply_out(spread, belief)
-                differentiate(tangents, moving, transition.out, n)
-                predict_tangents(
-                    tangents, at, moving.rows, transition.out, P, spread.root, spread.f, belief.row, second
-                )
-                at = Layout(at.shift, at.pull, at.half, at.spare, at.cov, at.end)
+                if width:
+                    differentiate(tangents, moving, transition.out, n)
+                    predict_tangents(
+                        tangents, at, moving.rows, transition.out, P, spread.root, spread.f, belief.row, second
+                    )
+                    at = Layout(at.shift, at.pull, at.half, at.spare, at.cov, at.end)
                 load_step(dynamics, centre, transition, args[n] != last_gap)
                 time_update(belief, dynamics, False)
                 last_gap = args[n]
@@ -228,9 +229,10 @@ def forward(
             place(args, centre)
             call(sensing.address, args, observation.out)
             exact = load_readings(sensors, observation, noise, models, rows, t, nothing)
-            differentiate(tangents, sensing, observation.out, n)
-            if correlated:
-                separate_tangents(tangents, sensing.rows, sensors, n)
+            if width:
+                differentiate(tangents, sensing, observation.out, n)
+                if correlated:
+                    separate_tangents(tangents, sensing.rows, sensors, n)
             if second:
                 _multiply_out(spread, belief)
             for k in range(m):
@@ -238,9 +240,10 @@ def forward(
                 if sensors.seen[k] > 0.0:
                     doubt = variance = measurement_update(belief, sensors.rows, k, sensors.noise[k], gains, exact)
                     innovation = sensors.value[k] - dot(sensors.rows, k, belief.mean)
-                    correct_tangents(
-                        tangents, at, sensing.rows, sensors, k, belief.mean, P, gains, innovation, variance, second
-                    )
+                    if width:
+                        correct_tangents(
+                            tangents, at, sensing.rows, sensors, k, belief.mean, P, gains, innovation, variance, second
+                        )
                     correct_mean(belief.mean, gains, k, innovation)
                     if probing:
                         transfer(T, PREDICTION, 1, width, report.slopes, (t * m + k) * width, True)
@@ -255,6 +258,9 @@ def forward(
                     report.innovations[t, k, 0], report.innovations[t, k, 1] = innovation, doubt
                     report.innovations[t, k, 2] = observation.out[k]
 
+            if smoothing and t > 0:
+                keep_link(history, t - 1, belief)
+                keep_vector(history.shifts, t - 1, belief.mean, block(belief.mean))
             absorb_tangents(tangents, at, n)
             for i in range(n if learning.realign and p > 0 else 0):
                 belief.mean[i] += dot(T, STATE + i, weights.belief.mean)
@@ -270,6 +276,9 @@ def forward(
                 return t
             memory[0] += 1.0
 
+            if smoothing:
+                keep_vector(history.means, t, centre, 0)
+                keep_factor(history, t, belief)
             for c in range(width if len(report.values) else 0):
                 report.values[t, c] = args[learning.places[c]]
             if len(report.mean):
@@ -284,7 +293,7 @@ def forward(
     return len(rows.y)
 
 
-@kernel
+@lean_kernel
 def smooth_constants(values: np.ndarray, variance: np.ndarray, forgetting: float) -> None:
     """The backward pass, in place. Where the covariance is divided by `forgetting` each row, that is its gain."""
     for t in range(len(values) - 2, -1, -1):

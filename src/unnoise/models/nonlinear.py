@@ -31,6 +31,7 @@ class NonlinearModel(Model):
     """A model that the extended, unscented, dual and joint filters serve."""
 
     family = "nonlinear"
+    takes_rivals = ("filter", "smooth", "forecast")  # these verbs allow for a fit's doubt themselves, minding angles
 
     @abstractmethod
     def general(self, series: Series | None = None) -> "Nonlinear":

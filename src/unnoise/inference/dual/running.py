@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from unnoise._kernels import dual
+from unnoise._kernels import dual, retracing
 from unnoise._kernels.buffers import new_space
 from unnoise._kernels.dual import Learning, Report
 from unnoise._kernels.nonlinear import Rows
@@ -14,6 +14,7 @@ from unnoise._kernels.tangents import STATE, Layout, Partials
 from unnoise.inference import engine
 from unnoise.inference.dual.methods import Joint, Online
 from unnoise.inference.nonlinear.running import (
+    NO_HISTORY,
     NO_STACK,
     NO_TABLE,
     Diverged,
@@ -33,7 +34,7 @@ from unnoise.series import Series
 
 MAX_TANGENTS = 1 << 24  # states squared times values learnt
 LOG_VARIANCE_SD = 1.0
-_NO_REPORT = Report(NO_TABLE, NO_STACK, NO_TABLE, NO_TABLE, NO_STACK, np.empty((0, 0, 0, 0)))
+_NO_REPORT = Report(NO_TABLE, NO_STACK, NO_TABLE, NO_TABLE, NO_STACK, np.empty((0, 0, 0, 0)), NO_HISTORY)
 
 
 class Course(NamedTuple):
@@ -69,14 +70,16 @@ class Learner:
     """A model and a learning method, ready to run. It serves one thread at a time.
 
     `places` are the constants that it learns and `names` their names; the first `n_weights` are not variances.
+    A `frozen` one learns nothing. It is the extended filter, for callers that would rather not compile that as well.
     """
 
-    def __init__(self, model: Nonlinear, method: Online, n_inputs: int = 0) -> None:
+    def __init__(self, model: Nonlinear, method: Online, n_inputs: int = 0, frozen: bool = False) -> None:
         settings, self.model = model.settings, model
         weights = settings.free_places if settings.free else np.arange(settings.n_params)
-        self.n_weights, levels = len(weights), len(settings.start) + np.arange(len(model.noise.free))
+        weights, variances = (weights[:0], ()) if frozen else (weights, model.noise.free)
+        self.n_weights, levels = len(weights), len(settings.start) + np.arange(len(variances))
         self.places = np.concatenate([weights, levels])
-        self.names = (*(settings.names[i] for i in weights), *model.noise.free)
+        self.names = (*(settings.names[i] for i in weights), *variances)
         self._prior_sd = _prior_sd(model, method.prior_sd)[weights]
         self._carried = carried = len(weights) * isinstance(method, Joint)
         held = dict(zip(weights[:carried].tolist(), self._prior_sd.tolist(), strict=False))
@@ -93,7 +96,7 @@ class Learner:
             derivatives == "full",
             getattr(method, "realign", False),
         )
-        second = derivatives == "full" or len(levels) > 0
+        second = (derivatives == "full" and len(weights) > 0) or len(levels) > 0
         n, m, width = stage.n, model.n_sensors, len(self._learning.places) + 16
         starts = (STATE + np.cumsum([n, n, n, n * n, n * (n + 1) // 2, n * (n + 1) // 2])).tolist()
         self._transition, self._moving = self._differentiated(stage.transition, second, starts[-1])
@@ -104,6 +107,7 @@ class Learner:
         self._signal = program(stage, stage.signal)
         self._rule = Rule(0.0, 0.0, 1, True) if stage.continuous else None
         self._space = new_space(n, m, fixed=False, extra=(self._layout.end + 2 * n + 4 * width + 300) * width)
+        self._first_memory: np.ndarray | None = None
 
     def _require_learnable(self) -> None:
         model, stage = self.model, self.stage
@@ -141,11 +145,12 @@ class Learner:
         return model.constants(np.array([unknown.start for unknown in model.unknowns(series)]))
 
     def start(self, constants: np.ndarray) -> State:
-        n, width = self.stage.n, len(self._learning.places)
-        rest = np.concatenate([np.ones(n), np.zeros(n * (n + 3) // 2 * width), self._beliefs(np.eye(width))])
-        state = first_state(self.stage, self.stage.prior(constants), constants, len(rest))
-        state.memory[-len(rest) :] = rest
-        return state
+        if self._first_memory is None or self.model.noise_ar:  # only coloured noise has a prior that is learnt
+            n, width = self.stage.n, len(self._learning.places)
+            rest = np.concatenate([np.ones(n), np.zeros(n * (n + 3) // 2 * width), self._beliefs(np.eye(width))])
+            self._first_memory = first_state(self.stage, self.stage.prior(constants), constants, len(rest)).memory
+            self._first_memory[-len(rest) :] = rest
+        return State(self.stage.arguments(constants), self._first_memory.copy())
 
     def _beliefs(self, cov: np.ndarray) -> np.ndarray:
         """The two learners as the kernel keeps them."""
@@ -172,9 +177,9 @@ class Learner:
         constants[self.places[: self._carried]] += self._prior_sd[: self._carried] * state.memory[1 : 1 + self._carried]
         return constants
 
-    def run(self, state: State, rows: Rows, **report: np.ndarray) -> np.ndarray:
+    def run(self, state: State, rows: Rows, **report: Any) -> np.ndarray:
         """Move `state` through the rows, fill the given fields of a `Report`, and return the scores."""
-        scores, wanted = np.empty(3), _NO_REPORT._replace(**report)
+        scores, wanted = np.empty(3), _NO_REPORT._replace(**report) if report else _NO_REPORT
         model = self._transition, self._observation, self._noise, self._rule
         derivatives = self._moving, self._sensing, self._layout, self._learning
         done = dual.forward(self._space, *model, *derivatives, *state, rows, scores, wanted)
@@ -198,6 +203,14 @@ class Learner:
             values = np.hstack([origin + self._prior_sd * mean[:, :carried], values])
             sd = np.hstack([self._prior_sd * np.sqrt(np.diagonal(cov, axis1=1, axis2=2)[:, :carried]), sd])
         return Course(track, values, sd)
+
+    def smooth_first_state(self, state: State, rows: Rows) -> np.ndarray:
+        """Its mean and variance (2, rows), for a model that takes one step a row. `state` must have seen no rows."""
+        found = np.empty((2, len(rows.y)))
+        history = engine.new_history(engine.new_estimates(len(rows.y), self.stage.n, 0))
+        self.run(state, rows, history=history)
+        retracing.smooth_first_state(self._space, history, *found)
+        return found
 
     def along(self, args: np.ndarray, rows: Rows, places: np.ndarray, values: np.ndarray) -> Rows:
         """Rows whose inputs also set the constants at `places` to each row's `values`."""

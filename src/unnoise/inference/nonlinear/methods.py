@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import ClassVar
 
+from unnoise.models.nonlinear import NonlinearModel
 from unnoise.models.parameters import checked_count
 
 
@@ -18,6 +19,7 @@ class Extended:
 
     iterations: int = 1
     family: ClassVar[str] = "nonlinear"
+    takes_rivals: ClassVar[tuple[str, ...]] = NonlinearModel.takes_rivals
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "iterations", checked_count(self.iterations, "iterations"))
@@ -38,6 +40,7 @@ class Unscented:
     beta: float = 2.0
     kappa: float = 0.0
     family: ClassVar[str] = "nonlinear"
+    takes_rivals: ClassVar[tuple[str, ...]] = NonlinearModel.takes_rivals
 
     def __post_init__(self) -> None:
         for name in ("alpha", "beta", "kappa"):

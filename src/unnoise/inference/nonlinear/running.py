@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from unnoise._kernels import linear, nonlinear
+from unnoise._kernels import linear, nonlinear, retracing
 from unnoise._kernels.buffers import ONE, TWO, Space, new_space
+from unnoise._kernels.constants import INFINITE
 from unnoise._kernels.history import Estimates
 from unnoise._kernels.nonlinear import Rows, SensorNoise
 from unnoise._kernels.programs import Program, Rule
@@ -24,7 +25,7 @@ from unnoise.series import Series, prepare
 LONG = 1000  # from so many rows on, a kernel is compiled for the model's size; shorter series share one for all sizes
 NO_TABLE, NO_STACK = np.empty((0, 0)), np.empty((0, 0, 0))
 _UNUSED, _NO_ESTIMATES = read_only(None), Estimates(NO_TABLE, NO_STACK, NO_TABLE, NO_TABLE)
-_NO_HISTORY = engine.new_history(_NO_ESTIMATES)
+NO_HISTORY = engine.new_history(_NO_ESTIMATES)
 
 
 class Diverged(ValueError):
@@ -146,7 +147,8 @@ class Runner:
         correlated = stage.observation.correlated or (unscented and stage.observation.curved > 0)
         self._noise = sensor_noise(stage, self._observation.out, correlated)
         self._space = new_space(stage.n, model.n_sensors, fixed=long)
-        self._start: State | None = None
+        self._own: State | None = None
+        self._first_memory: np.ndarray | None = None
 
     @classmethod
     def kept(cls, model: Nonlinear, method: Any, n_inputs: int, long: bool) -> "Runner":
@@ -158,12 +160,30 @@ class Runner:
 
     def start(self, constants: np.ndarray | None = None) -> State:
         """The state before the first row, for the model's own values or for other `constants`."""
-        if constants is not None:
-            return first_state(self.stage, self.stage.prior(constants), constants)
-        if self._start is None:
-            self.model.require_known()
-            self._start = self.start(self.model.settings.start)
-        return State(self._start.args.copy(), self._start.memory.copy())
+        if constants is None:
+            if self._own is None:
+                self.model.require_known()
+                self._own = self.start(self.model.settings.start)
+            return State(self._own.args.copy(), self._own.memory.copy())
+        if self._first_memory is None or self.model.noise_ar:  # only coloured noise has a prior that is learnt
+            self._first_memory = first_state(self.stage, self.stage.prior(constants), constants).memory
+        return State(self.stage.arguments(constants), self._first_memory.copy())
+
+    def arguments(
+        self,
+        state: State,
+        rows: Rows,
+        scores: np.ndarray,
+        innovations: np.ndarray = NO_STACK,
+        out: Estimates = _NO_ESTIMATES,
+        history: Any = None,
+    ) -> tuple[Any, ...]:
+        """What the kernel `nonlinear.forward` takes."""
+        blocks: Any = ONE if history is None else TWO
+        if isinstance(self._space.n, int):  # one set of argument types, and so one compilation, for both passes
+            blocks, history = len(blocks), history or NO_HISTORY
+        model = self._transition, self._observation, self._signal, self._noise, self._rule
+        return self._space, blocks, *model, *state, rows, scores, innovations, out, history
 
     def forward(
         self,
@@ -174,11 +194,7 @@ class Runner:
         history: Any = None,
     ) -> np.ndarray:
         scores = np.empty(3)
-        blocks: Any = ONE if history is None else TWO
-        if isinstance(self._space.n, int):  # one set of argument types, and so one compilation, for both passes
-            blocks, history = len(blocks), history or _NO_HISTORY
-        model = self._transition, self._observation, self._signal, self._noise, self._rule
-        done = nonlinear.forward(self._space, blocks, *model, *state, rows, scores, innovations, out, history)
+        done = nonlinear.forward(*self.arguments(state, rows, scores, innovations, out, history))
         raise_pending()
         if done < len(rows.y):
             raise Diverged(done)
@@ -210,6 +226,20 @@ class Runner:
         read_signal(self._space, self._signal, state.args, rows, out)
         return as_track(self.stage, out, count, scores)
 
+    def draw_paths(self, rows: Rows, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Paths (rows, count, states) from the Gaussian that `smooth` describes."""
+        stage = self.stage
+        history = engine.new_history(engine.new_estimates(len(rows.y), stage.n, 0))
+        self.forward(self.start(), rows, history=history)
+        paths = rng.standard_normal((len(rows.y), count, stage.n))
+        retracing.draw_paths(new_space(stage.n, 1, fixed=False), history, paths)
+        if not np.abs(paths).max() < INFINITE**0.5:
+            raise ValueError(
+                "the readings do not determine the state, so it cannot be drawn; give a finite initial_cov"
+            )
+        paths[..., stage.transition.angles] = wrapped(paths[..., stage.transition.angles])
+        return paths[..., stage.own]
+
     def noise_variances(self, rows: Rows, track: Track) -> np.ndarray:
         """The variance of each sensor's noise at each estimate."""
         model, noise = self.model, np.empty(rows.y.shape)
@@ -224,7 +254,7 @@ class Runner:
         """Draw states, signals and readings. Diffuse states start at their initial mean."""
         stage, constants = self.stage, self.model.settings.start
         prior = stage.prior(constants)
-        prior[1:][prior[1:] > nonlinear.INFINITE] = 0.0
+        prior[1:][prior[1:] > INFINITE] = 0.0
         state = first_state(stage, prior, constants)
         states, y = rng.standard_normal((len(rows.y), stage.n)), rng.standard_normal(rows.y.shape)
         space = new_space(stage.n, y.shape[1], fixed=False)

@@ -2,8 +2,9 @@
 
 import math
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from unnoise._kernels.constants import INFINITE
 from unnoise._kernels.nonlinear import Rows
 from unnoise.inference import engine, linear
+from unnoise.inference.doubt import E, Rival, widened
 from unnoise.inference.fitting import MAX_UNKNOWNS, find_maximum, require_enough
 from unnoise.inference.future import Horizon, cut_forecast
 from unnoise.inference.learnt import Fit, as_fit
@@ -18,6 +20,7 @@ from unnoise.inference.nonlinear.running import LONG, Diverged, Runner, Track, r
 from unnoise.inference.optimiser import Coordinates, Optimum
 from unnoise.models.base import LinearModel, Model
 from unnoise.models.nonlinear import Nonlinear, NonlinearModel
+from unnoise.models.symbolic.foreign import wrapped
 from unnoise.results import Estimate, Forecast, Simulation
 from unnoise.series import Series
 
@@ -80,13 +83,33 @@ def _estimate(verb: Callable[..., Track], runner: Runner, rows: Rows, series: Se
     return Estimate(*estimate_fields(track, series, runner.model), series=series), track
 
 
-def filter(model: Model, series: Series, method: Any = None) -> Estimate:
+def _with_doubt(model: Model, rivals: Sequence[Rival], run: Callable[[Model], E]) -> E:
+    """What `run` makes of the model, with bands that allow for its rivals. Their angles go the short way round."""
+    found = run(model)
+
+    def beside(rival: Model) -> Estimate:
+        other = run(rival)
+        mean, signal = other.mean.copy(), other.signal.copy()
+        for ours, theirs, name in ((found.mean, mean, "state_angles"), (found.signal, signal, "observation_angles")):
+            for k in getattr(model, name, ()):
+                own, turned = ours.reshape(len(ours), -1)[:, k], theirs.reshape(len(ours), -1)[:, k]
+                turned[:] = own + wrapped(turned - own)
+        return replace(other, mean=mean, signal=signal)
+
+    return widened(found, rivals, beside)
+
+
+def filter(model: Model, series: Series, method: Any = None, rivals: Sequence[Rival] = ()) -> Estimate:
+    if rivals:
+        return _with_doubt(model, rivals, lambda one: filter(one, series, method))
     if isinstance(model, LinearModel):
         return linear.filter(model, series)
     return _estimate(Runner.filter, *_prepared(model, series, method), series)[0]
 
 
-def smooth(model: Model, series: Series, method: Any = None) -> Estimate:
+def smooth(model: Model, series: Series, method: Any = None, rivals: Sequence[Rival] = ()) -> Estimate:
+    if rivals:
+        return _with_doubt(model, rivals, lambda one: smooth(one, series, method))
     if isinstance(model, LinearModel):
         return linear.smooth(model, series)
     return _estimate(Runner.smooth, *_prepared(model, series, method), series)[0]
@@ -100,7 +123,9 @@ def loglik(model: Model, series: Series, method: Any = None) -> float:
         return float(engine.loglik_of(runner.score(runner.start(), rows)))
 
 
-def forecast(model: Model, horizon: Horizon, method: Any = None) -> Forecast:
+def forecast(model: Model, horizon: Horizon, method: Any = None, rivals: Sequence[Rival] = ()) -> Forecast:
+    if rivals:
+        return _with_doubt(model, rivals, lambda one: forecast(one, horizon, method))
     if isinstance(model, LinearModel):
         return linear.forecast(model, horizon)
     runner, rows = _prepared(general(model, horizon.past), horizon.whole, method, horizon.past.timeline.stamps is None)
@@ -112,6 +137,12 @@ def simulate(model: Model, blank: Series, rng: np.random.Generator) -> Simulatio
     runner, rows = _prepared(model, blank, None)
     states, signal, y = map(blank.restored, runner.simulate(rows, rng))
     return Simulation(y[:, 0], signal[:, 0], states) if y.shape[1] == 1 else Simulation(y, signal, states)
+
+
+def sample_paths(model: Model, series: Series, n: int, rng: np.random.Generator) -> np.ndarray:
+    runner, rows = _prepared(model, series, None)
+    with naming_rows(series):
+        return np.ascontiguousarray(series.restored(runner.draw_paths(rows, n, rng)).swapaxes(0, 1))
 
 
 def standardised(innovations: np.ndarray) -> np.ndarray:
@@ -147,6 +178,9 @@ def fit_pool(model: Nonlinear, pool: list[Series], method: Any = None) -> Fit:
     def scorer(values: np.ndarray, problems: np.ndarray) -> np.ndarray:
         return np.array([[score(trial) for trial in trials] for trials in values])
 
+    def objective(values: np.ndarray, problems: np.ndarray) -> np.ndarray:
+        return engine.loglik_of(scorer(values, problems))
+
     def residuals(fitted: Model) -> np.ndarray:
         constants = model.constants(optimum.values[0])
         return np.vstack([standardised(runner.innovations(runner.start(constants), rows)) for rows in data])
@@ -161,4 +195,4 @@ def fit_pool(model: Nonlinear, pool: list[Series], method: Any = None) -> Fit:
         optimum = Optimum(nothing, nothing, engine.loglik_of(score(nothing[0])[None]), nothing, np.ones(1, bool))
     if not optimum.loglik[0] > -1e299:
         raise ValueError("the filter diverges at every value tried; give better first guesses with Free(start)")
-    return as_fit(model, coordinates, optimum, residuals)
+    return as_fit(model, coordinates, optimum, residuals, objective=objective if model.free else None)
