@@ -41,12 +41,23 @@ def _jax():
     return jax
 
 
-def dynamax_run(parts, name):
-    from dynamax import nonlinear_gaussian_ssm as peer
+def dynamax_model(parts):
+    from dynamax.nonlinear_gaussian_ssm import ParamsNLGSSM
 
     f, h, *arrays = parts
     Q, R, mean, cov = map(_jax().numpy.asarray, arrays)
-    model = peer.ParamsNLGSSM(mean, cov, f, Q, h, R)
+    return ParamsNLGSSM(mean, cov, f, Q, h, R)
+
+
+def jitted(function, *arguments):
+    compiled, on_device = _jax().jit(function), [_jax().numpy.asarray(argument) for argument in arguments]
+    return lambda: _jax().block_until_ready(compiled(*on_device))
+
+
+def dynamax_run(parts, name):
+    from dynamax import nonlinear_gaussian_ssm as peer
+
+    model = dynamax_model(parts)
     extra = [peer.UKFHyperParams(**SPREAD)] if name.startswith("unscented") else []
     kind = "smoothed" if name.endswith("smoother") else "filtered"
 
@@ -108,7 +119,7 @@ def filter_cases(problem, rows, seed):
     y = un.simulate(model, rows, rng=seed).y.reshape(rows, -1)
     on_device, parts, small = _jax().numpy.asarray(y), problem(_jax().numpy), rows < 1000
     for kind, method in (("extended", un.Extended()), ("unscented", un.Unscented(**SPREAD))):
-        for verb, name in ((un.filter, "filter"), (un.smooth, "smoother"))[: 1 if small else 2]:
+        for verb, name in ((un.filter, "filter"), (un.smooth, "smoother")):
             peer = dynamax_run(parts, f"{kind}_kalman_{name}")
             yield Case(
                 f"{kind} {name}, {problem.__name__}, {rows} rows",
@@ -127,6 +138,121 @@ def filter_cases(problem, rows, seed):
                 within(0.5),
                 200,
             )
+
+
+def verb_cases(rows, seed):
+    """The other verbs, on the pendulum."""
+    from dynamax import nonlinear_gaussian_ssm as peer
+
+    jax, model = _jax(), un.Nonlinear(*pendulum(np))
+    xp, theirs, y = jax.numpy, dynamax_model(pendulum(jax.numpy)), un.simulate(model, rows, rng=seed).y[:, None]
+    track, key, target = un.smooth(model, y), jax.random.PRNGKey(seed), 2 if rows < 1000 else 5
+
+    def ahead(y):
+        def step(belief, _):
+            F, move = jax.jacfwd(theirs.dynamics_function)(belief[0]), theirs.dynamics_function
+            return ((move(belief[0]), F @ belief[1] @ F.T + theirs.dynamics_covariance),) * 2
+
+        found = peer.extended_kalman_filter(theirs, y, output_fields=["filtered_means", "filtered_covariances"])
+        return jax.lax.scan(step, (found.filtered_means[-1], found.filtered_covariances[-1]), length=20)[1]
+
+    def paths(key, y):
+        return jax.vmap(lambda key: peer.extended_kalman_posterior_sample(key, theirs, y))(jax.random.split(key, 10))
+
+    def like_the_smoother(*draws):
+        return all(0.7 < np.std((np.asarray(paths) - track.mean) / track.sd) < 1.3 for paths in draws)
+
+    def like_the_sensor(ours, theirs):
+        return abs(np.std(ours.y - ours.signal) / np.std(theirs[1][:, 0] - xp.sin(theirs[0][:, 0])) - 1) < 0.3
+
+    jobs = {
+        "loglik": (
+            lambda: un.loglik(model, y),
+            jitted(lambda y: peer.extended_kalman_filter(theirs, y, output_fields=[]).marginal_loglik, y),
+            lambda ours, theirs: abs(ours - theirs) < 1e-3 * rows,
+        ),
+        "forecast": (lambda: un.forecast(model, y, 20), jitted(ahead, y), lambda a, b: within(0.02)(a, b[0])),
+        "simulate": (
+            lambda: un.simulate(model, rows),
+            jitted(lambda key: peer.NonlinearGaussianSSM(2, 1).sample(theirs, key, rows), key),
+            like_the_sensor,
+        ),
+        "sample_paths, 10": (lambda: un.sample_paths(model, y, 10), jitted(paths, key, y), like_the_smoother),
+    }
+    for name, (ours, run, agree) in jobs.items():
+        yield Case(f"{name}, pendulum, {rows} rows", ours, "dynamax", run, agree, target)
+
+
+def learning_cases(rows, seed):
+    """Learning the pendulum's gravity: with its sensor's noise by likelihood, and alone while filtering."""
+    from dynamax.nonlinear_gaussian_ssm import extended_kalman_filter
+    from scipy.optimize import minimize
+
+    jax, (_, h, Q, R, mean, cov) = _jax(), pendulum(np)
+    xp, y = jax.numpy, un.simulate(un.Nonlinear(*pendulum(np)), rows, rng=seed).y[:, None]
+
+    def free(noise):
+        return un.Nonlinear(lambda x, params: pendulum(np, params)[0](x), h, Q, noise, mean, cov, params=un.Free(9.0))
+
+    def cost(values):
+        model = dynamax_model(pendulum(xp, values[0]))._replace(emission_covariance=xp.exp(values[1:])[None])
+        return -extended_kalman_filter(model, y, output_fields=[]).marginal_loglik
+
+    slope, both, gravity = jax.jit(jax.value_and_grad(cost)), free(un.Free()), free(R)
+    yield Case(
+        f"fit, pendulum, {rows} rows",
+        lambda: un.fit(both, y),
+        "SciPy on dynamax's gradient",
+        lambda: minimize(
+            lambda values: tuple(map(np.asarray, slope(values))), [9.0, -3.0], jac=True, method="L-BFGS-B"
+        ),
+        lambda ours, theirs: ours.loglik > -theirs.fun - 0.01 - 1e-5 * rows,
+    )
+    parts = (
+        lambda x: xp.append(pendulum(xp, x[2])[0](x), x[2]),
+        pendulum(xp)[1],
+        np.pad(Q, (0, 1)),
+        R,
+        np.append(mean, 9.0),
+        np.diag([*np.diagonal(cov), 1.0]),
+    )
+    peer, on_device = dynamax_run(parts, "extended_kalman_filter"), xp.asarray(y)
+    for method, share in ((un.Joint(forgetting=1, prior_sd=1.0), 0.02), (un.Dual(forgetting=1, prior_sd=1.0), 1.0)):
+        yield Case(
+            f"{type(method).__name__.lower()} filter, pendulum, {rows} rows",
+            lambda method=method: un.filter(gravity, y, method=method),
+            "dynamax, joint",
+            lambda: peer(on_device),
+            lambda ours, theirs, share=share: within(share)(ours, np.asarray(theirs)[:, :2]),
+        )
+
+
+def weights_case(rows, seed):
+    rng = np.random.default_rng(seed)
+    t = rng.uniform(0, 5, rows)
+    y = 3 * np.exp(-0.7 * t) + rng.normal(0, 0.05, rows)
+
+    def decay(t, p):
+        return p[0] * np.exp(-p[1] * t)
+
+    def filterpy():
+        from filterpy.kalman import ExtendedKalmanFilter
+
+        peer = ExtendedKalmanFilter(2, 1)
+        peer.x, peer.P, peer.R = np.array([2.5, 0.8]), 0.25 * np.eye(2), 0.05**2
+        for at, target in zip(t[:, None], y, strict=True):
+            peer.update(
+                target, lambda p, t: (decay(t, p) * [1 / p[0], -t[0]])[None], lambda p, t: decay(t, p), None, at, at
+            )
+        return peer.x
+
+    return Case(
+        f"fit_weights, {rows} rows",
+        lambda: un.fit_weights(decay, t, y, [2.5, 0.8], noise_sd=0.05, prior_sd=0.5),
+        "filterpy",
+        filterpy,
+        lambda ours, theirs: np.allclose(ours.params, theirs),
+    )
 
 
 def compile_case():
@@ -220,6 +346,10 @@ def cases():
     yield from filter_cases(pendulum, 21_700, 31)
     yield from filter_cases(range_bearing, 13_900, 32)
     yield from filter_cases(pendulum, 100, 33)
+    for rows in (100, 10_700):
+        yield from verb_cases(rows, 38)
+        yield from learning_cases(rows, 39)
+        yield weights_case(rows, 40)
     yield compile_case()
     yield dual_case(3, 5, 9_300, 34)
     yield dual_case(10, 8, 3_100, 35)

@@ -1,33 +1,32 @@
-"""Two passes that look only backwards: setting wild readings aside, and combining rival predictions."""
+"""Two passes that look only backwards: doubting wild readings, and combining rival predictions."""
 
 import numpy as np
 
-from .jit import kernel
+from .jit import lean_kernel
 
-_MEMORY = 0.98
-_SHARPNESS = 3.0  # the power of the ratio of squared errors
+_SHORTEST, _LONGEST = 50.0, 250.0  # rivals are judged on about the last quarter of the readings, within these
+_SHARPNESS = 4.0  # the power of the ratio of squared errors
 _REACH = 0.25  # how far beyond the range of the readings so far a prediction may lie, as a share of that range
 _WILD, _SETTLING = 5.0, 16
 SEEN, LOW, HIGH, MEAN, LAST, LEVEL, TOTALS = range(7)
 
 
-@kernel
-def screen(y: np.ndarray, doubted: np.ndarray, wild: np.ndarray) -> None:
-    """Doubt a reading far outside the range of all before it. It was wild, unless the next lies out there too."""
-    low, high, seen, suspect = np.inf, -np.inf, 0, -1
+@lean_kernel
+def screen(y: np.ndarray) -> None:
+    """Blank each reading that lies far outside the range of all before it, unless the one before it did too."""
+    low, high, seen, doubted = np.inf, -np.inf, 0, False
     for t in range(len(y)):
         if y[t] != y[t]:
             continue
         far = seen >= _SETTLING and high > low and max(low - y[t], y[t] - high) > _WILD * (high - low)
-        if far and suspect < 0:
-            doubted[t], wild[t], suspect = True, True, t
-            continue
-        if far:
-            wild[suspect] = False
-        low, high, seen, suspect = min(low, y[t]), max(high, y[t]), seen + 1, -1
+        doubted = far and not doubted
+        if doubted:
+            y[t] = np.nan
+        else:
+            low, high, seen = min(low, y[t]), max(high, y[t]), seen + 1
 
 
-@kernel
+@lean_kernel
 def blend(y: np.ndarray, rivals: np.ndarray, errors: np.ndarray, totals: np.ndarray, out: np.ndarray) -> None:
     """Write each row's prediction to `out`, from the rows before it. Each rival counts as it has lately done.
 
@@ -51,12 +50,12 @@ def blend(y: np.ndarray, rivals: np.ndarray, errors: np.ndarray, totals: np.ndar
         if y[t] != y[t]:
             continue
         if seen > 0:
-            error = (y[t] - out[t]) ** 2
-            totals[LEVEL] += (error - totals[LEVEL]) * max(1.0 / seen, 1.0 - _MEMORY)
+            error, memory = (y[t] - out[t]) ** 2, 1.0 - 1.0 / min(max(seen / 4, _SHORTEST), _LONGEST)
+            totals[LEVEL] += (error - totals[LEVEL]) * max(1.0 / seen, 1.0 - memory)
             for k in range(count):
                 if rivals[t, k] == rivals[t, k]:
-                    errors[k, 0] = _MEMORY * errors[k, 0] + (y[t] - rivals[t, k]) ** 2
-                    errors[k, 1] = _MEMORY * errors[k, 1] + error
+                    errors[k, 0] = memory * errors[k, 0] + (y[t] - rivals[t, k]) ** 2
+                    errors[k, 1] = memory * errors[k, 1] + error
         totals[LOW], totals[HIGH] = (min(totals[LOW], y[t]), max(totals[HIGH], y[t])) if seen else (y[t], y[t])
         totals[SEEN], totals[LAST] = seen + 1, y[t]
         totals[MEAN] += (y[t] - totals[MEAN]) / (seen + 1)

@@ -28,12 +28,7 @@ class CleanAudio:
 
     def to_frame(self) -> Any:
         """The time in seconds, and for each channel v: v and v_estimate."""
-        parts = {"": self.noisy, "_estimate": self.samples}
-        columns = {
-            name + suffix: values.reshape(len(values), -1)[:, k]
-            for k, name in enumerate(self.labels.names)
-            for suffix, values in parts.items()
-        }
+        columns = self.labels.columns({"": self.noisy, "_estimate": self.samples})
         return self.labels.frame({"time": np.arange(len(self.samples)) / self.rate} | columns)
 
     def plot(self) -> Any:

@@ -6,21 +6,24 @@ Nothing, not even the units, is taken from a row before its prediction is made.
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
 
-from unnoise.denoising.fitting import Fitted, Fitter, Shape, constants_of, point_of, restandardised
-from unnoise.denoising.starts import linear_starts, network_start, predictable_directions, widened
-from unnoise.inference.nonlinear.running import Diverged, as_rows
+from unnoise.denoising.breaks import Levels, refined, unexplained
+from unnoise.denoising.fitting import Fitted, Fitter, Shape, constants_of, most_noise, point_of, restandardised, rows_of
+from unnoise.denoising.starts import linear_starts, picked_start, predictable_directions, random_start, widened
+from unnoise.inference.nonlinear.running import Diverged
 
-NETWORKS = (Shape(2, 4), Shape(3, 5), Shape(4, 4), Shape(9, 3), Shape(6, 6), Shape(10, 8))
+NETWORKS = (Shape(2, 4), Shape(3, 5), Shape(4, 4), *(Shape(9, 3, twin) for twin in range(4)), Shape(6, 6), Shape(10, 8))
 SCOUTS = (Shape(3, 5), Shape(9, 3))  # on a long series, the others run only while a network beats every linear model
 SHAPES = (*map(Shape, (1, 2, 3, 4, 6, 9, 16)), *NETWORKS)  # simplest first
 FIRST = 8  # the rows before the first fit
 WINDOW = 8192  # the most rows in one fit
 TRIAL = 1024  # the rows on which a candidate that is not in contention is fitted and scored
+_SHORT = 512
 _WARM_UP = 256
 _NETWORK_STEP = 0.03
 
@@ -56,6 +59,15 @@ class Candidate:
     def shape(self) -> Shape:
         return self.fitter.shape
 
+    @property
+    def akaike(self) -> float:
+        """Like `penalised`, with Akaike's milder penalty."""
+        return self.fitted.cost + self.fitted.freedom if self.fitted and self.penalised < np.inf else np.inf
+
+    def surprises(self, y: np.ndarray) -> np.ndarray:
+        assert self.fitted
+        return self.fitter.surprises(self.fitted.point, self.units.standardise(y))
+
     def points(self, units: Units) -> list[np.ndarray]:
         """Where it has got to, in new units."""
         known = [] if self.fitted is None else [self.fitted.point]
@@ -70,6 +82,11 @@ def stretches(rows: int) -> Iterator[tuple[int, int]]:
     while start < rows:
         yield start, min(stop, rows)
         start, stop = stop, stop + (1 << stop.bit_length() - 2 if stop < TRIAL else min(stop, WINDOW))
+
+
+def _latest(z: np.ndarray, rows: int) -> np.ndarray:
+    """So many of the last rows, unless they are mostly blank."""
+    return z[-rows:] if np.count_nonzero(z[-rows:] == z[-rows:]) > rows // 4 else z
 
 
 def _cautious(cov: np.ndarray, shape: Shape) -> np.ndarray:
@@ -88,6 +105,33 @@ class Contest:
     def _favourite(self) -> Candidate:
         return min(self.candidates.values(), key=lambda candidate: candidate.penalised)
 
+    def _wanted(self, shape: Shape, rows: int, curved: bool) -> bool:
+        """On a short series a network owes much to its random start, so one that shows promise is given twins."""
+        if not shape.twin:
+            return not shape.hidden or shape in SCOUTS or curved or rows < _SHORT
+        linear = min(c.akaike for c in self.candidates.values() if not c.shape.hidden)
+        return rows < _SHORT and any(c.akaike < linear for c in self.candidates.values() if c.shape[:2] == shape[:2])
+
+    def _keep_best_twin(self) -> None:
+        for twin in [candidate for shape, candidate in self.candidates.items() if shape.twin]:
+            first = self.candidates[twin.shape._replace(twin=0)]
+            if twin.penalised < first.penalised:
+                self.candidates[first.shape] = replace(twin, fitter=first.fitter)
+
+    def level(self, levels: Levels, y: np.ndarray, linear: bool = False) -> Levels:
+        """The levels as the favourite sees them. A `linear` one finds them from however poor a guess."""
+        able = [c for c in self.candidates.values() if c.fitted and not (linear and c.shape.hidden)]
+        if len(levels.values) == 1 or not able:
+            return levels
+        best = min(able, key=lambda candidate: candidate.penalised)
+        return refined(levels, y, best.surprises, 1e-4 * best.units.scale)
+
+    def outliers(self, y: np.ndarray) -> np.ndarray:
+        """The sizes of those that the favourite sees, in standard deviations; 0 in other rows."""
+        if self.candidates and self._favourite().fitted and np.count_nonzero(y == y) > 4 * FIRST:
+            return unexplained(y, self._favourite().surprises)
+        return np.zeros(len(y))
+
     def refit(self, y: np.ndarray, last: bool = False) -> None:
         """Fit the candidates to a window of readings; with `last`, only those in contention."""
         units = Units.of(y)
@@ -95,19 +139,23 @@ class Contest:
             self.candidates.clear()
             return
         z, seen = units.standardise(y), np.count_nonzero(y == y)
-        recent = z[-TRIAL:] if np.count_nonzero(z[-TRIAL:] == z[-TRIAL:]) > TRIAL // 4 else z
         directions, simpler = predictable_directions(z), list[Candidate]()
-        curved = len(y) < TRIAL // 2 or (bool(self.candidates) and self._favourite().shape.hidden > 0)
+        curved = bool(self.candidates) and self._favourite().shape.hidden > 0
+        if len(y) >= _SHORT:
+            self._keep_best_twin()
         for shape in SHAPES:
-            if seen < 3 * shape.n_weights - 2 or (shape.hidden and shape not in SCOUTS and not curved):
+            if seen < 3 * shape.n_weights - 2 or not self._wanted(shape, len(y), curved):
                 self.candidates.pop(shape, None)
                 continue
             if shape not in self.candidates:
-                self.candidates[shape] = Candidate(Fitter(shape), units)
+                late = shape.hidden > 0 and shape not in SCOUTS and len(y) > 2 * TRIAL  # it must first pass a trial
+                if late and last:
+                    continue
+                self.candidates[shape] = Candidate(Fitter(shape), units, contending=not late)
             candidate = self.candidates[shape]
             whole = candidate.contending or (shape.order <= 4 and not shape.hidden)
             if whole or not last:
-                self._refit(candidate, units, z if whole else recent, simpler, directions)
+                self._refit(candidate, units, z if whole else _latest(z, TRIAL), simpler, directions)
                 simpler.append(candidate)
             fitted = candidate.fitted
             least = shape.order + 3 + shape.hidden  # values that count even where the prior holds them at zero
@@ -122,19 +170,20 @@ class Contest:
         nested = [c for c in simpler if c.shape.order <= shape.order and c.shape.hidden <= shape.hidden]
         nested = [c for c in nested if c.shape.hidden or not shape.hidden]  # from a line, a network stays a line
         parent = min(nested, key=lambda c: c.penalised, default=None)
-        if parent and parent.fitted:
+        if parent and parent.fitted and not shape.twin:
             starts.append(widened(parent.fitted.point, parent.shape, shape, self._rng))
         if not shape.hidden:
-            starts += linear_starts(fitter, z, directions)
+            ranked = fitter.ranked([*starts, *linear_starts(fitter, _latest(z, 2 * TRIAL), directions)], z)
         else:
-            starts = [min(starts, key=lambda point: fitter.cost(point, z))] if starts else []
-            starts += [fitter.wander(point, z, 1) for point in starts]
+            ranked = fitter.ranked(starts, z)[:1]
+            starts = [fitter.wander(point, z, 1) for _, point in ranked]
             if not starts or len(z) <= 2 * TRIAL:
-                starts.append(network_start(fitter, z, self._rng))
-        starts.sort(key=lambda point: fitter.cost(point, z))
+                starts.append((picked_start if len(z) < _SHORT else random_start)(fitter, z, self._rng))
+            ranked = sorted(ranked + fitter.ranked(starts, z), key=itemgetter(0))
         decay = candidate.fitted.decay if candidate.fitted else np.ones(shape.n_weights)
         iterations = 30 if not shape.hidden and shape.order <= 9 else 12 if candidate.contending else 4
-        candidate.fitted = next((f for point in starts if (f := fitter.descend(point, z, decay, iterations))), None)
+        descents = (fitter.descend(point, z, decay, iterations, most_noise(z)) for _, point in ranked)
+        candidate.fitted = next(filter(None, descents), None)
         candidate.units, candidate.reached = units, None
 
     def predict(self, y: np.ndarray, start: int, stop: int) -> np.ndarray:
@@ -145,12 +194,12 @@ class Contest:
                 continue
             learner, units = candidate.fitter.learner, candidate.units
             first, end = max(start - _WARM_UP, 0), stop if candidate.contending else min(stop, start + TRIAL)
-            past, new = np.split(units.standardise(y[first:end, None]), [start - first])
+            past, new = np.split(units.standardise(y[first:end]), [start - first])
             state, innovations = learner.start(constants_of(candidate.fitted.point)), np.full((len(new), 1, 3), np.nan)
             with suppress(Diverged, np.linalg.LinAlgError):
-                learner.probe(state, as_rows(past, 1.0))
+                learner.probe(state, rows_of(past))
                 learner.narrow(state, _cautious(candidate.fitted.cov, shape))
-                learner.run(state, as_rows(new, 1.0), innovations=innovations)
+                learner.run(state, rows_of(new), innovations=innovations)
                 candidate.reached = point_of(learner.constants(state))
             mean, variance = innovations[:, 0, 2], innovations[:, 0, 1]
             found[:, SHAPES.index(shape), : len(new)] = units.centre + units.scale * mean, units.scale**2 * variance

@@ -5,15 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from unnoise._kernels.blending import TOTALS, blend, screen
+from unnoise._kernels.blending import LEVEL, TOTALS, blend, screen
+from unnoise.denoising.breaks import REACH, Levels, find_jumps, find_outliers, first_levels
 from unnoise.denoising.contest import SHAPES, WINDOW, Contest, stretches
 from unnoise.denoising.result import Denoised
-from unnoise.denoising.smoothing import Smoothed, smooth_stretch
+from unnoise.denoising.smoothing import blank, smooth_window
 from unnoise.inference.verbs import Seed
 from unnoise.series import Series, prepare_one
 
 _JITTER = 0.3  # how far a gap may lie from a whole number of steps
-_MOST_BLANK = 1_000_000  # rows to add for the gaps in `times`, beyond ten for each reading
+_REVIEWS = 3
+_HARMLESS = 0.05  # the share of the innovations' variance that outliers may hold without a new fit
+MAX_BLANKS = 1_000_000  # rows to add for the gaps in `times`, beyond ten for each reading
 
 
 def denoise(
@@ -32,33 +35,28 @@ def denoise(
 
         return denoise_audio(y, rate)
     series = prepare_one(y, times)
-    slots, found = _slots(series), np.empty((3, *series.y.shape))
+    slots = _slots(series)
     for name, column in zip(series.labels.names, series.y.T, strict=True):
         if np.isnan(column).all():
             raise ValueError(f"{name} has no readings: every row is missing")
-    models, outlier = [], np.empty(series.y.shape, bool)
 
-    def advance(start: int, stop: int) -> None:
-        if progress:
-            progress(int(np.diff(np.searchsorted(slots, [start, stop]))[0]))
-
-    for k, column in enumerate(series.y.T):
-        doubted, wild, even = (
-            np.zeros(len(column), bool),
-            np.zeros(len(column), bool),
-            np.full((2, slots[-1] + 1), np.nan),
-        )
-        screen(column.copy(), doubted, wild)
-        even[:, slots] = np.where([doubted, wild], np.nan, column)
-        with np.errstate(all="ignore"):
-            smoothed, prediction = _denoise(even[0], even[1], np.random.default_rng(rng), advance)
-        found[:, :, k], outlier[:, k] = (
-            (smoothed.mean[slots], np.sqrt(smoothed.variance[slots]), prediction[slots]),
-            wild,
-        )
-        models.append(smoothed.model)
-    mean, sd, prediction, outlier = (series.labels.shaped(series.restored(part)) for part in (*found, outlier))
-    return Denoised(mean, sd, prediction, outlier, models[0] if series.labels.flat else tuple(models), series=series)
+    columns, models = [], []
+    for column in series.y.T:
+        even = np.full(slots[-1] + 1, np.nan)
+        even[slots] = column
+        run = _Run(even, np.random.default_rng(rng))
+        for start, stop in stretches(len(even)):
+            with np.errstate(all="ignore"):
+                run.advance(start, stop)
+            if progress:
+                progress(int(np.diff(np.searchsorted(slots, [start, stop]))[0]))
+        columns.append([values[slots] for values in (run.mean, run.variance, run.prediction, run.outlier, run.jump)])
+        models.append(run.model)
+    mean, variance, prediction, outlier, jump = (
+        series.labels.shaped(series.restored(np.column_stack(parts))) for parts in zip(*columns, strict=True)
+    )
+    model = models[0] if series.labels.flat else tuple(models)
+    return Denoised(mean, np.sqrt(variance), prediction, outlier, model, jump=jump, series=series)
 
 
 def _slots(series: Series) -> np.ndarray:
@@ -75,7 +73,7 @@ def _slots(series: Series) -> np.ndarray:
             f"{ratios[off.argmax()]:.3g} times the usual one. denoise learns from one step to the next; "
             "for readings at any times use smooth"
         )
-    if steps.sum() > 10 * len(steps) + _MOST_BLANK:
+    if steps.sum() > 10 * len(steps) + MAX_BLANKS:
         raise ValueError(
             f"the gap before row {series.given_row(int(steps.argmax()) + 1)} spans {steps.max():.3g} usual steps, "
             "too many to bridge; denoise the parts on either side of it apart"
@@ -83,26 +81,61 @@ def _slots(series: Series) -> np.ndarray:
     return np.append(0, np.cumsum(steps)).astype(np.int64)
 
 
-def _denoise(
-    y: np.ndarray, tame: np.ndarray, rng: np.random.Generator, advance: Callable[[int, int], None]
-) -> tuple[Smoothed, np.ndarray]:
-    """Each window of a long series is smoothed by the candidates fitted to it, so memory stays bounded.
+class _Run:
+    """One column on an even grid. Each window is smoothed by the candidates fitted to it, so memory stays bounded."""
 
-    y lacks every reading that was doubted when it came, and `tame` only those that the next one showed to be wild.
-    """
-    contest, parts, prediction = Contest(rng), list[Smoothed](), np.empty(len(y))
-    errors, totals = np.zeros((len(SHAPES) + 2, 2)), np.zeros(TOTALS)
-    for start, stop in stretches(len(y)):
-        found, rivals = contest.predict(y, start, stop), np.empty((stop - start, len(SHAPES) + 2))
-        rivals[:, :-2] = found[0].T
-        blend(y[start:stop], rivals, errors, totals, prediction[start:stop])
-        contest.judge(y[start:stop], found)
-        window = tame[max(stop - WINDOW, 0) : stop].copy()
-        for latest in np.flatnonzero(window == window)[-1:]:  # whether it is tame is not known yet
-            window[latest] = y[stop - len(window) + latest]
-        contest.refit(window, last=stop == len(y))
+    def __init__(self, y: np.ndarray, rng: np.random.Generator) -> None:
+        self.mean, self.variance, self.prediction = np.empty((3, len(y)))
+        self.outlier, self.jump = np.zeros((2, len(y)), bool)
+        self._y, self._rng, self._contest = y, rng, Contest(rng)
+        self._errors, self._totals = np.zeros((len(SHAPES) + 2, 2)), np.zeros(TOTALS)
+        self._calm, self._level = np.empty(len(y)), 0.0  # the readings less the breaks known so far; the latest level
+        self._screened = y.copy()
+        screen(self._screened)
+
+    def advance(self, start: int, stop: int) -> None:
+        """Predict the rows from start to stop, and then learn from them."""
+        contest, y, calm, window = self._contest, self._y, self._calm, slice(max(stop - WINDOW, 0), stop)
+        calm[start:stop] = self._screened[start:stop] - self._level
+        found, rivals = contest.predict(calm, start, stop), np.empty((stop - start, len(SHAPES) + 2))
+        rivals[:, :-2] = found[0].T + self._level
+        record = self._errors.copy(), self._totals[LEVEL]
+        blend(self._screened[start:stop], rivals, self._errors, self._totals, self.prediction[start:stop])
+
+        lead = min(window.start, REACH)  # rows before the window, by which to judge its first
+        readings = y[window.start - lead : stop]
+        tame = np.where(find_outliers(readings), np.nan, readings)
+        jump = find_jumps(tame)
+        levels = first_levels(tame, jump, max(start - 1 - window.start + lead, 0), self._level).since(lead)
+        tame, jump = tame[lead:], jump[lead:]
+        levels = contest.level(levels, tame, linear=True)
+        calm[window] = tame - levels.offset
+        if jump[start - stop :].any():  # the candidates are not to blame for missing those
+            found, (self._errors, self._totals[LEVEL]) = contest.predict(calm, start, stop), record
+        contest.judge(calm[start:stop], found)
+        contest.refit(calm[window], last=stop == len(y))
+        self._level = levels.values[-1]
         if stop % WINDOW == 0 or stop == len(y):
-            parts.append(smooth_stretch(list(contest.candidates.values()), tame, len(parts) * WINDOW, stop, rng))
-        advance(start, stop)
-    means, variances, models = zip(*parts, strict=True)
-    return Smoothed(np.concatenate(means), np.concatenate(variances), models[-1]), prediction
+            self._finish(window, tame, jump, levels)
+
+    def _finish(self, window: slice, tame: np.ndarray, jump: np.ndarray, levels: Levels) -> None:
+        """Let the fitted models look at the breaks again, and then smooth the window."""
+        contest, y, stop = self._contest, self._y, window.stop
+        for _ in range(_REVIEWS):
+            sizes = contest.outliers(tame - levels.offset) * ~jump
+            tame[sizes > 0], before = np.nan, levels.values
+            levels = contest.level(levels, tame)
+            if sizes @ sizes < _HARMLESS * len(sizes) and not levels.differ_from(before):
+                break
+            contest.refit(tame - levels.offset, last=stop == len(y))
+        self._calm[window], self._level = tame - levels.offset, levels.values[-1]
+        candidates, empty = list(contest.candidates.values()), np.isnan(tame).all()
+        mean, variance, self.model, _ = (
+            blank(y, len(tame)) if empty else smooth_window(candidates, tame, levels, self._rng)
+        )
+        wild, own = np.isnan(tame) & ~np.isnan(y[window]), slice((stop - 1) // WINDOW * WINDOW - stop, None)
+        if wild[-1] and stop < len(y) and not find_outliers(y[window.start : stop + REACH])[len(wild) - 1]:
+            # The rows after the window show that its last one began a jump.
+            mean[-1], variance[-1], wild[-1], jump[-1] = y[stop - 1], self.model.noise_sd**2, False, True
+        for whole, part in ((self.mean, mean), (self.variance, variance), (self.outlier, wild), (self.jump, jump)):
+            whole[window][own] = part[own]

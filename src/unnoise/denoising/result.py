@@ -16,8 +16,9 @@ class Denoised:
     mean: np.ndarray
     sd: np.ndarray
     prediction: np.ndarray  # of each row from the rows before it; NaN up to the first reading
-    outlier: np.ndarray  # a lone reading so far from all before it that it was set aside
+    outlier: np.ndarray  # a wild reading, which was set aside
     model: Any
+    jump: np.ndarray = field(kw_only=True)  # the signal jumped since the reading before
     series: Series = field(kw_only=True)
 
     @property
@@ -39,10 +40,11 @@ class Denoised:
         return np.array([model.noise_sd for model in self.model]) if self.mean.ndim > 1 else self.model.noise_sd
 
     def columns(self) -> dict[str, np.ndarray]:
-        """For each column v: v, v_estimate, v_sd, v_lower, v_upper, v_prediction and v_outlier."""
+        """For each column v: v, v_estimate, v_sd, v_lower, v_upper, v_prediction, v_outlier and v_jump."""
         parts = {"": self.series.restored(self.series.y), "_estimate": self.mean, "_sd": self.sd}
-        parts |= {"_lower": self.lower, "_upper": self.upper, "_prediction": self.prediction, "_outlier": self.outlier}
-        return self.series.columns(parts)
+        parts |= {"_lower": self.lower, "_upper": self.upper, "_prediction": self.prediction}
+        parts |= {"_outlier": self.outlier, "_jump": self.jump}
+        return self.series.labels.columns(parts)
 
     def to_frame(self) -> Any:
         """`columns()` as a data frame of the kind that came in, with its index, and the times if any were given."""
@@ -51,14 +53,16 @@ class Denoised:
     def summary(self) -> str:
         """What was learnt, in plain words."""
         lines, readings = [], self.series.y.T.copy()
-        predictions, wild = (self.series.sorted(v).reshape(len(v), -1).T for v in (self.prediction, self.outlier))
+        parts = self.prediction, self.outlier, self.jump
+        predictions, wild, jumps = (self.series.sorted(v).reshape(len(v), -1).T for v in parts)
         readings[wild] = np.nan
-        for name, model, y, prediction in zip(
-            self.series.labels.names, self.models, readings, predictions, strict=True
+        for name, model, y, prediction, jump in zip(
+            self.series.labels.names, self.models, readings, predictions, jumps, strict=True
         ):
             if not model.process_sd:
                 lines.append(
-                    f"No pattern was found in {name}: it is {model.centre:.6g} plus noise of sd {model.noise_sd:.3g}."
+                    f"No pattern was found in {name}: {'since its last jump ' * int(jump.any())}"
+                    f"it is {model.centre:.6g} plus noise of sd {model.noise_sd:.3g}."
                 )
                 continue
             later = slice(np.flatnonzero(y == y)[np.count_nonzero(y == y) // 2], None)
@@ -69,7 +73,9 @@ class Denoised:
                 f"the readings there have sd {spread:.3g}.",
             ]
         if wild.any():
-            lines.append(f"Lone wild readings set aside: {np.count_nonzero(wild)}.")
+            lines.append(f"Wild readings set aside: {np.count_nonzero(wild)}.")
+        if self.jump.any():
+            lines.append(f"Jumps followed: {np.count_nonzero(self.jump)}.")
         return "\n".join(lines)
 
     def plot(self) -> Any:

@@ -6,8 +6,10 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from unnoise.denoising.fitting import Fitter, Shape
+from unnoise.inference.dual.starting import PRETRAINING_ROWS
 from unnoise.models.autoregression import FIRST_SD
 
+_POOL = 400
 _LONGEST_LOOK = 160
 _SHARES = (-1.0, -5.0, -10.0, -16.0, -23.0)  # log ratios of the process variance to the noise variance
 
@@ -66,10 +68,37 @@ def widened(point: np.ndarray, shape: Shape, wider: Shape, rng: np.random.Genera
     return np.concatenate([bias, *units, fresh, direct, np.zeros(wider.order - shape.order), levels])
 
 
-def network_start(fitter: Fitter, z: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Random weights, trained on the readings as if they were clean and then by the dual filter."""
+def random_start(fitter: Fitter, z: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Small random weights, trained on the readings as if they were clean and then by the dual filter."""
     point = np.append(rng.normal(0, FIRST_SD, fitter.shape.n_weights), [-1.0, -12.0])
     point[-2 - fitter.shape.order : -2] = 0.0
-    point = fitter.wander(point, z[-500:], 1)
+    point = fitter.wander(point, z[-PRETRAINING_ROWS:], 1)
     point[-2:] = point[-2] - np.log([3.0, 3.0])
+    return fitter.wander(point, z, 2)
+
+
+def picked_start(fitter: Fitter, z: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Units picked from many random ones as if the readings were clean, and then trained by the dual filter.
+
+    It suits a series too short for training to move the units far.
+    """
+    order, hidden, _ = fitter.shape
+    windows = sliding_window_view(bridged(z), order + 1)
+    basis, target = np.column_stack([np.ones(len(windows)), windows[:, -2::-1]]), windows[:, -1]
+    units = rng.normal(0, np.array([[0.7]] + [[order**-0.5]] * order), (order + 1, _POOL))
+    outputs, picked = np.tanh(basis @ units), list[int]()
+    sizes = (outputs * outputs).sum(axis=0) + 1.0
+    while True:  # least squares, with a prior of variance 1 on each weight
+        inverse = np.linalg.inv(basis.T @ basis + np.eye(basis.shape[1]))
+        weights = inverse @ (target @ basis)
+        missed, overlap = target - basis @ weights, basis.T @ outputs
+        if len(picked) == hidden:
+            break
+        gains = (missed @ outputs) ** 2 / (sizes - (overlap * (inverse @ overlap)).sum(axis=0))
+        gains[picked] = 0.0
+        picked.append(int(gains.argmax()))
+        basis = np.column_stack([basis, outputs[:, picked[-1]]])
+    bias, direct, outer = np.split(weights, [1, order + 1])
+    levels = np.full(2, np.log(np.mean(missed**2) / 3 + 1e-26))
+    point = np.concatenate([bias, outer, units[0, picked], units[1:, picked].T.ravel(), direct, levels])
     return fitter.wander(point, z, 2)

@@ -51,10 +51,10 @@ def read_audio(path: Path) -> tuple[np.ndarray, AudioFormat]:
         return sound.read(dtype="float64", always_2d=True), audio_format(path)
 
 
-def audio_blocks(path: Path, size: int, overlap: int = 0) -> Iterator[np.ndarray]:
-    """Blocks of `size` frames (the last may be shorter), each starting `overlap` frames before the last one's end."""
+def audio_blocks(path: Path, size: int) -> Iterator[np.ndarray]:
+    """Blocks of `size` frames; the last may be shorter."""
     with _opened(path) as sound:
-        yield from sound.blocks(size, overlap, dtype="float64", always_2d=True)
+        yield from sound.blocks(size, dtype="float64", always_2d=True)
 
 
 @contextmanager
