@@ -142,7 +142,7 @@ def find_maximum(
         starts[:, :tries].reshape(-1, p),
         gain=gain,
         skip=(exact | (sums[:, 2] < p))[owner],
-        rivals=tries,
+        tries=tries,
     )
     if tries > 1:
         best = (found.loglik + 1e3 * gain * found.converged).reshape(count, tries).argmax(axis=1) + problems * tries

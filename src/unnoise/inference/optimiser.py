@@ -161,11 +161,11 @@ def maximise(
     iterations: int = MAX_ITERATIONS,
     gain: float = GAIN,
     skip: np.ndarray | None = None,
-    rivals: int = 1,
+    tries: int = 1,
 ) -> Optimum:
     """Climb from the values `start` (problems, unknowns) to a maximum of each problem, except those to `skip`.
 
-    Each run of `rivals` problems is one problem from several starts. Those that fall behind, or join the leader, stop.
+    Each run of `tries` problems is one problem from several starts. Those that fall behind, or join the leader, stop.
     """
     theta = coordinates.theta(start)  # always a point whose score is in `loglik`, once there is one
     (count, p), sd = theta.shape, coordinates.sd
@@ -217,8 +217,8 @@ def maximise(
             on_top = step.inside & (step.promise < 1e4 * gain + 1e3 * _rounding(scores[:, 0]))
             converged[active[done]], stalls[done] = on_top[done] & ~escaped, 0
             done[done] = ~escaped
-        if rivals > 1 and iteration >= 2:
-            leaders = (loglik.reshape(-1, rivals).argmax(axis=1) + np.arange(0, count, rivals))[active // rivals]
+        if tries > 1 and iteration >= 2:
+            leaders = (loglik.reshape(-1, tries).argmax(axis=1) + np.arange(0, count, tries))[active // tries]
             apart = np.where(sd, np.abs(theta[active]) - np.abs(theta[leaders]), theta[active] - theta[leaders])
             behind = loglik[active] + 30 * np.maximum(rise, step.promise) + 1 < loglik[leaders]
             done |= (active != leaders) & ((behind & (iteration >= 5)) | (np.abs(apart).max(axis=1) < 0.3))
