@@ -100,3 +100,12 @@ def test_calibration_of_forecasts_after_the_noise_has_changed(noise):
         ahead = un.forecast(un.fit(un.local_level(), y[:300]), y[:300], 10, method=un.Robust(adapt=True))
         covered.append((ahead.lower < y[300:]) & (y[300:] < ahead.upper))
     assert 0.92 < np.mean(covered) < 0.99
+
+
+def test_runs_of_garbage_are_seldom_taken_for_excursions():
+    rng = np.random.default_rng(8)
+    y, wild = un.simulate(MODEL, 20_000, rng=rng).y, np.zeros(20_000, bool)
+    for start in range(50, 20_000, 100):
+        wild[start : start + rng.integers(1, 5)] = True
+    y[wild] += rng.uniform(20, 200, wild.sum())
+    assert un.smooth(MODEL, y, method=un.Robust()).outlier[wild].mean() > 0.98

@@ -103,3 +103,58 @@ def test_the_altimeter_log():
     estimate = un.smooth_automatically(log["altitude"], log["time"])[1]
     assert_array_equal(estimate.outlier, (log["altitude"] > 3300) | (log["altitude"] < -100))
     assert 3190 < estimate.signal.max() < 3220
+
+
+def error_ratio(estimate, truth, y):
+    return np.linalg.norm(estimate.signal - truth) / np.linalg.norm(y - truth)
+
+
+@pytest.mark.parametrize(("period", "phases", "dated"), [(12, [11], False), (12, [11], True), (7, [5, 6], True)])
+def test_a_spike_that_keeps_to_a_season_is_forecast(period, phases, dated):
+    t, rng = np.arange(9 * period), np.random.default_rng(period)
+    truth = 0.02 * t + 25.0 * np.isin(t % period, phases)
+    y, past = truth + rng.normal(size=len(t)), slice(-period)
+    y[17] -= 40
+    times = pd.date_range("2015", periods=len(t), freq="MS" if period == 12 else "D")[past] if dated else None
+    assert np.abs(un.forecast_automatically(y[past], period, times=times)[1].signal - truth[-period:]).max() < 2
+    assert_array_equal(np.flatnonzero(un.smooth_automatically(y[past], times)[1].outlier), [17])
+
+
+def test_a_glitch_at_no_customary_period_stays_an_outlier():
+    y = un.simulate(KINDS["level"], 400, rng=6).y
+    y[10::25] += 30
+    assert_array_equal(np.flatnonzero(un.smooth_automatically(y)[1].outlier), np.arange(10, 400, 25))
+
+
+@pytest.mark.parametrize("rows", [100, 1000])
+@pytest.mark.parametrize("kind", ["yes or no", "rounded", "counts"])
+def test_readings_in_whole_steps_are_smoothed_like_others(kind, rows):
+    rng, wave = np.random.default_rng(rows), np.sin(9 * np.linspace(0, 1, rows))
+    truth, y = {
+        "yes or no": (0.5 + 0.45 * wave, 1.0 * (rng.random(rows) < 0.5 + 0.45 * wave)),
+        "rounded": (3 * wave, np.round(3 * wave + 0.3 * rng.normal(size=rows))),
+        "counts": (1.1 + wave, 1.0 * rng.poisson(1.1 + wave)),
+    }[kind]
+    estimate = un.smooth_automatically(y)[1]
+    assert error_ratio(estimate, truth, y) < (0.8 if rows == 100 else 0.35)
+    assert estimate.outlier.sum() <= 2
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    "shape", [lambda t: 100 * np.exp(-0.3 * np.abs(t)) * (t >= 0), lambda t: 20 * np.exp(-t * t / 5)]
+)
+def test_a_shock_or_a_narrow_peak_is_followed(shape, seed):
+    truth = shape(np.arange(100.0) - 30)
+    y = truth + np.random.default_rng(seed).normal(size=100)
+    y[70] += 20
+    estimate = un.smooth_automatically(y)[1]
+    assert_array_equal(np.flatnonzero(estimate.outlier), [70])
+    assert np.abs(estimate.signal - truth).max() < 5
+
+
+def test_noise_with_a_short_memory_is_not_passed_off_as_signal():
+    rng = np.random.default_rng(7)
+    truth = un.simulate(un.local_level(0.05, 0.0), 1000, rng=rng).y
+    y = truth + un.simulate(un.autoregressive(1, [0.3], 1.0, 0.0), 1000, rng=rng).y
+    assert error_ratio(un.smooth_automatically(y)[1], truth, y) < 0.7

@@ -208,7 +208,7 @@ def sample_paths(
     model.require_known()
     draw, series = serving("sample_paths", model, None), prepare(y, times, error_sd, inputs)
     n, rng = checked_count(n, "n"), np.random.default_rng(rng)
-    rivals = [rival for rival in rivals if rival.model.state_names(series) == model.state_names(series)]
+    rivals = [rival for rival in rivals if getattr(rival.model, "title", None) == getattr(model, "title", None)]
     if not rivals:
         return np.asarray(draw(model, series, n, rng))
     weights = np.array([rival.weight for rival in rivals])

@@ -4,6 +4,8 @@ import numpy as np
 
 from unnoise.inference.linear import sensor_variances
 from unnoise.inference.robust.events import Events
+from unnoise.inference.robust.excursions import LEANS, in_excursions
+from unnoise.inference.robust.rounding import resolution
 from unnoise.models.system import System
 from unnoise.results import Estimate
 from unnoise.series import Series
@@ -18,16 +20,6 @@ def noise_variances(system: System, series: Series) -> np.ndarray:
     """The variance of the measurement noise, error bars included, shaped like y."""
     bars = np.zeros(series.y.shape) if series.error_var is None else series.error_var
     return np.asarray(sensor_variances(system, series) + bars)
-
-
-def resolution(y: np.ndarray) -> np.ndarray:
-    """For each column that often repeats its last reading, the least step that it takes; for the others, 0."""
-    found = np.zeros(y.shape[1])
-    for k, column in enumerate(y.T):
-        steps = np.abs(np.diff(column[column == column]))
-        if 0 < np.count_nonzero(steps) < 0.75 * len(steps):
-            found[k] = steps[steps > 0].min()
-    return found
 
 
 def _leeway(times: np.ndarray, column: np.ndarray, wild: np.ndarray, jumps: np.ndarray) -> np.ndarray:
@@ -63,34 +55,46 @@ def _reach(timeline: Timeline, column: np.ndarray, wild: np.ndarray, noise: np.n
     )
 
 
+def _before_a_jump(column: np.ndarray, wild: np.ndarray, jumps: np.ndarray) -> np.ndarray:
+    """Whether each wild reading lies between the two kept readings that a jump parts."""
+    kept = np.flatnonzero((column == column) & ~wild)
+    return np.isin(kept.searchsorted(np.flatnonzero(wild)), kept.searchsorted(jumps))
+
+
+def _with_detours(events: Events, detours: np.ndarray) -> Events:
+    """Add a jump to each reading and one back. `detours`, shaped like y, holds their squared sizes or 0."""
+    rows = np.flatnonzero(detours.any(axis=1))
+    at = np.concatenate([events.rows, np.maximum(rows, 1), np.minimum(rows + 1, len(detours) - 1)])
+    restarts = np.concatenate([events.restarts, np.zeros(2 * len(rows), np.int64)])
+    order, squares = np.argsort(at, kind="stable"), np.vstack([events.squares, detours[rows], detours[rows]])
+    return Events(events.wild, at[order], restarts[order], squares[order])
+
+
 def pardoned(events: Events, series: Series, system: System, estimate: Estimate) -> Events | None:
     """The events without the wild readings that an estimate made without them accounts for, or None if none.
 
-    Where the noise levels change along the series, a reading may also be part of a rough stretch.
+    A reading may also be part of a jump, of a brief excursion or, where the noise levels change, of a rough stretch.
     The signal then jumps to it and back.
     """
-    y, (rows, sensors) = series.y, events.wild.nonzero()
-    if not len(rows):
+    if not (count := np.count_nonzero(events.wild)):
         return None
-    given = rows if series.order is None else series.order[rows]
-    signal, sd = (part.reshape(y.shape)[given, sensors] for part in (estimate.signal, estimate.signal_sd))
-    noise = noise_variances(system, series)[rows, sensors]
-    distance = np.abs(y[rows, sensors] - signal)
-    fits, real = distance < FITS * np.sqrt(noise + sd * sd), np.zeros(len(rows), bool)
-    uneven = series.scales is not None and len(rows) <= max(_SELDOM * y.size, 6)
-    for k in range(y.shape[1]) if uneven else ():
-        real[sensors == k] = distance[sensors == k] < _leeway(
-            series.timeline.offsets, y[:, k], events.wild[:, k], events.rows
-        )
-    for k in range(y.shape[1]) if series.timeline.uneven is not None else ():
-        own = sensors == k
-        real[own] |= distance[own] < _reach(series.timeline, y[:, k], events.wild[:, k], noise[own])
-    if not np.any(fits | real):
-        return None
-    wild, real = events.wild.copy(), real & ~fits
-    wild[rows[fits | real], sensors[fits | real]] = False
-    squares = np.tile(np.eye(y.shape[1])[sensors[real]] * distance[real, None] ** 2, (2, 1))
-    at = np.concatenate([events.rows, np.maximum(rows[real], 1), np.minimum(rows[real] + 1, len(y) - 1)])
-    order = np.argsort(at, kind="stable")
-    restarts = np.concatenate([events.restarts, np.zeros(len(squares), np.int64)])
-    return Events(wild, at[order], restarts[order], np.vstack([events.squares, squares])[order])
+    y, times = series.y, series.timeline.offsets
+    signal, sd = (series.sorted(part.reshape(y.shape)) for part in (estimate.signal, estimate.signal_sd))
+    noises, uneven = noise_variances(system, series), series.scales is not None and count <= max(_SELDOM * y.size, 6)
+    left, detours = events.wild.copy(), np.zeros(y.shape)
+    for k in np.flatnonzero(events.wild.any(axis=0)):
+        column, wild, rows = y[:, k], events.wild[:, k], np.flatnonzero(events.wild[:, k])
+        distance, noise, variance = np.abs(column[rows] - signal[rows, k]), noises[rows, k], sd[rows, k] ** 2
+        fits = distance < FITS * np.sqrt(noise + variance)
+        real = brief = in_excursions(times, column, wild)
+        if uneven:
+            real = real | (distance < _leeway(times, column, wild, events.rows))
+        if series.timeline.uneven is not None:
+            real = real | (distance < _reach(series.timeline, column, wild, noise))
+        midway = fits & _before_a_jump(column, wild, events.rows[events.squares[:, k] > 0])
+        left[rows[fits | real], k] = False
+        detours[rows, k] = np.where(midway, distance**2 + 4 * variance, np.where(real & ~fits, distance**2, 0.0))
+        beside = np.setdiff1d(np.clip(rows[brief, None] + [-1, 1], 0, len(y) - 1), rows)  # the feet of an excursion
+        squares = (column[beside] - signal[beside, k]) ** 2
+        detours[beside, k] = np.where(squares > LEANS**2 * noises[beside, k], squares, 0.0)
+    return None if np.count_nonzero(left) == count else _with_detours(events._replace(wild=left), detours)

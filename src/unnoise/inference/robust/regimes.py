@@ -28,8 +28,8 @@ _FREEDOM = 9  # of the Student's t that scores innovations, so that one odd read
 _CHUNK, _OVERLAP = 1 << 15, 512
 
 
-def _bank(system: System) -> System:
-    process, measurement = BANK.T[:, :, None, None]
+def _bank(system: System, factors: np.ndarray) -> System:
+    process, measurement = factors.T[:, :, None, None]
     bank = System(*(array if array is system.blocks else array.repeat(len(BANK), axis=0) for array in system))
     bank.rates[:, :1] *= process
     for array, factor in (
@@ -62,9 +62,14 @@ def _even(system: System, readings: Readings, start: int, stop: int) -> bool:
     return bool(np.all((means > 0.5) & (means < 1.75)))
 
 
-def find_scales(system: System, series: Series) -> np.ndarray | None:
-    """(rows, 2): factors on the process and measurement variances, or None if constant ones do as well."""
-    bank, readings, rows = _bank(system), engine.readings_of(replace(series, scales=None)), len(series.y)
+def find_scales(system: System, series: Series, least: np.ndarray) -> np.ndarray | None:
+    """(rows, 2): factors on the process and measurement variances, or None if constant ones do as well.
+
+    No factor takes a sensor's variance below its entry of `least`.
+    """
+    lowest = (least / np.maximum(system.observation_var[0].min(axis=0), least + 1e-300)).max()
+    factors = np.maximum(BANK, [0.0, lowest])
+    bank, readings, rows = _bank(system, factors), engine.readings_of(replace(series, scales=None)), len(series.y)
     stacked = any(array.shape[1] > 1 for array in system[:7])  # a stack cannot be entered halfway
     scales, gains, chunk = np.ones((len(_FAMILIES), rows, 2)), np.zeros(len(_FAMILIES)), rows if stacked else _CHUNK
     for first in range(0, rows, chunk):
@@ -77,7 +82,7 @@ def find_scales(system: System, series: Series) -> np.ndarray | None:
             own = np.ascontiguousarray(likelihoods[:, members])
             weights = np.empty_like(own)
             gains[k] += weigh_regimes(own, SWITCH, weights)
-            scales[k, first:stop] = (weights[first - start :] @ np.sqrt(BANK[members])) ** 2
+            scales[k, first:stop] = (weights[first - start :] @ np.sqrt(factors[members])) ** 2
     if not gains.max() > EVIDENCE:
         return None
     scales = scales[gains.argmax()].copy()

@@ -15,6 +15,7 @@ from unnoise.inference.robust.events import DEAREST, Events, Search, adjusted, f
 from unnoise.inference.robust.outlook import with_further_jumps
 from unnoise.inference.robust.pardons import noise_variances, pardoned
 from unnoise.inference.robust.regimes import find_scales
+from unnoise.inference.robust.rounding import flicker_variances
 from unnoise.models.base import LinearModel
 from unnoise.models.system import System
 from unnoise.results import Estimate, Forecast, RobustEstimate
@@ -50,14 +51,22 @@ def _flagged(estimate: Estimate, series: Series, system: System, wild: np.ndarra
     return RobustEstimate(**parts, outlier=wild, jump=series.restored(jump), noise_sd=noise_sd)
 
 
+def _with_noise(series: Series, system: System, least: np.ndarray) -> Series:
+    """The series with error bars that bring the measurement variance of each sensor up to `least`."""
+    if not np.count_nonzero(least):
+        return series
+    lacking = np.maximum(least - noise_variances(system, series), 0.0)
+    return replace(series, error_var=lacking if series.error_var is None else series.error_var + lacking)
+
+
 def explain(model: LinearModel, series: Series, adapt: bool, earlier: Events | None = None) -> tuple[Events, Series]:
     """The events of a series, and the series with the scales of its noise, if they are to adapt."""
-    system = model.system(series)
-    events = find_events(system, series, earlier)
+    system, least = model.system(series), flicker_variances(series.y)
+    events = find_events(system, _with_noise(series, system, least), earlier)
     if adapt:
-        series = replace(series, scales=find_scales(system, adjusted(series, events, system)))
+        series = replace(series, scales=find_scales(system, adjusted(series, events, system), least))
     if series.scales is not None or (earlier is None and np.count_nonzero(events.prices() < DEAREST - 0.5)):
-        events = find_events(system, series, events)
+        events = find_events(system, _with_noise(series, system, least), events)
     return events, series
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from unnoise.inference import engine, verbs
 from unnoise.inference.learnt import Fit
 from unnoise.inference.robust import Robust
-from unnoise.inference.robust.pardons import resolution
+from unnoise.inference.robust.rounding import resolution
 from unnoise.inference.selection.search import select_model
 from unnoise.results import Estimate, Forecast
 from unnoise.series import Series, prepare_one

@@ -2,19 +2,19 @@
 
 import math
 from dataclasses import dataclass, field, fields, replace
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, cast
 
 import numpy as np
 
 from unnoise.inference import engine
 from unnoise.inference.doubt import Rival
 from unnoise.inference.learnt import Fit
-from unnoise.inference.robust.events import Events, adjusted, suspects
-from unnoise.inference.robust.pardons import resolution
+from unnoise.inference.robust.events import Events, adjusted
+from unnoise.inference.robust.rounding import resolution
 from unnoise.inference.robust.verbs import fit_given, fit_with_events
-from unnoise.inference.selection.seasons import LONGEST, propose_seasons, ringing_period
+from unnoise.inference.selection.seasons import propose_seasons, ringing_period
 from unnoise.models import structural
-from unnoise.models.components import Seasonal
+from unnoise.models.components import Autoregression, Cycle, Seasonal
 from unnoise.models.parameters import Free
 from unnoise.models.structural import Structural
 from unnoise.series import Series, prepare_one
@@ -23,6 +23,7 @@ from unnoise.timeline import Timeline
 SAMPLE = 4096  # rows on which models are compared
 FINAL_SAMPLE = 32768  # rows on which the chosen one is fitted
 FOLDS = 8
+FLEETING = 0.5  # the least share of itself that a short-memory part of a signal keeps over a step
 CLEARLY = 10.0  # a lead in log-likelihood that is not chance
 MAX_RIVALS = 3  # models that count in the bands
 RIVAL_WITHIN = 3.0  # of the best, in log-likelihood
@@ -69,18 +70,22 @@ def sample(series: Series, rows: int) -> Series:
     return Series(series.y[taken], timeline, replace(series.labels, index=None), error_var=error_var)
 
 
-def blank_errors(model: Structural, series: Series, events: Events) -> np.ndarray:
-    """Each reading less its estimate when it and every eighth is left out. NaN for wild ones and the ends."""
-    system, rows = model.system(series), len(series.y)
-    taken = np.flatnonzero(((series.y == series.y) & ~events.wild).any(axis=1))[1:-1]
-    fold = np.full(rows, -1)
+def blank_errors(models: list[Structural], series: Series, events: Events) -> np.ndarray:
+    """For each model, each reading less its estimate when it and every eighth is left out.
+
+    NaN for wild readings and the ends.
+    """
+    rows, taken = len(series.y), np.flatnonzero(((series.y == series.y) & ~events.wild).any(axis=1))[1:-1]
+    fold, starts = np.full(rows, -1), rows * np.arange(FOLDS)
     fold[taken] = np.arange(len(taken)) % FOLDS
-    parts = [adjusted(series, events._replace(wild=events.wild | (fold == k)[:, None]), system) for k in range(FOLDS)]
-    readings = engine.joined([engine.readings_of(part) for part in parts])
-    starts = rows * np.arange(FOLDS)
+    folds = [events._replace(wild=events.wild | (fold == k)[:, None]) for k in range(FOLDS)]
     jobs = np.column_stack([0 * starts, starts, 0 * starts + rows, starts])
-    errors = np.full(series.y.shape, np.nan)
-    errors[taken] = series.y[taken] - engine.smooth_jobs(system, readings, jobs)[0].signal[fold[taken] * rows + taken]
+    errors, readings = np.full((len(models), *series.y.shape), np.nan), None
+    for own, model in zip(errors, models, strict=True):
+        system = model.system(series)
+        if readings is None or len(events.rows):  # only the room for jumps depends on the model
+            readings = engine.joined([engine.readings_of(adjusted(series, part, system)) for part in folds])
+        own[taken] = series.y[taken] - engine.smooth_jobs(system, readings, jobs)[0].signal[fold[taken] * rows + taken]
     return np.where(events.wild, np.nan, errors)
 
 
@@ -117,7 +122,7 @@ class _Contest:
         On real logs a few large errors make up much of any total. So a lead counts only as far as it holds reading by
         reading, the one-step score counts by its square root, and a model pays for each fold in which it overshoots.
         """
-        errors = np.array([blank_errors(trial.fit.model, self.series, self.events) for trial in self.trials])
+        errors = blank_errors([trial.fit.model for trial in self.trials], self.series, self.events)
         errors = np.fmin(np.abs(errors[:, np.isfinite(errors[0])]), 1e100)
         errors, count = errors / (errors.mean(axis=1).min() + 1e-300) + 1e-9, errors.shape[1]
         folds = [errors[:, k::FOLDS] for k in range(FOLDS)]
@@ -144,6 +149,15 @@ def _invites_overshoot(series: Series) -> bool:
     return bool(len(gaps) and (held.mean() > 0.5 or np.mean(gaps > 10 * np.median(gaps)) > 0.02))
 
 
+def _hides_noise(model: Structural, step: float) -> bool:
+    """Whether its last part forgets most of itself within a step, and so would pass noise off as signal."""
+    part = model.components[-1]
+    values = [cast(float, value) for _, value in part.settings]
+    if isinstance(part, Autoregression):
+        return bool(np.abs(np.roots([-1.0, *values[:-1]])).max() < FLEETING)
+    return isinstance(part, Cycle) and math.exp(-step / values[1]) < FLEETING
+
+
 def _season(model: Structural) -> Seasonal:
     return next(part for part in model.components if isinstance(part, Seasonal))
 
@@ -159,9 +173,7 @@ def _compete(whole: Series, series: Series, robust: bool, purpose: str) -> list[
         structural.constant_velocity(dims),
         structural.local_trend(dims=dims),
     )
-    recent = whole.y[-LONGEST:, :1]
-    tidy = np.vstack([np.full((len(whole.y) - len(recent), 1), np.nan), np.where(suspects(recent), np.nan, recent)])
-    seasons = propose_seasons(replace(whole, y=tidy))
+    seasons = propose_seasons(whole)
     if purpose == "smooth":  # a smoother follows a slow and intricate pattern as well without its many states
         seasons = [s for s in seasons if _season(s).period <= 60 * whole.timeline.step or _states(s, whole) <= 4]
     while seasons and 2 * _states(sum(seasons, trend), whole) > count:
@@ -182,7 +194,8 @@ def _compete(whole: Series, series: Series, robust: bool, purpose: str) -> list[
         contest.enter(sum(kept, motion), best.fit)
     if count < 40:
         return contest.ranked()
-    for motion in (level, velocity):
+    costly = _states(best.model, whole) > SMALL // 2
+    for motion in () if costly and best.fit.diagnostics.white_p > 0.2 else (level, velocity):
         contest.enter(sum(kept, motion) + structural.autoregressive(1), best.fit)
     drift = None if "drift_sd" in best.model.free and "slope_sd" in best.model.free else 0.0
     damped = contest.enter(sum(kept, structural.damped_trend(drift, dims=dims)))
@@ -196,6 +209,8 @@ def _compete(whole: Series, series: Series, robust: bool, purpose: str) -> list[
             contest.enter(motion + structural.cycle(Free(period)))
         if series.timeline.uneven is None:
             contest.enter(level + structural.autoregressive(2))
+    if purpose == "smooth":
+        contest.trials = [trial for trial in contest.trials if not _hides_noise(trial.fit.model, series.timeline.step)]
     if purpose == "smooth" and not kept:  # it forecasts wildly
         contest.enter(structural.constant_acceleration(dims))
     if purpose == "smooth" and resolution(series.y).all():
@@ -264,6 +279,8 @@ def select_model(
             if _states(model, whole) == 1 and likeliest.ahead < ranked[0].ahead - CLEARLY:
                 model = replace(model, least_noise_sd=float(likeliest.fit.model.noise_sd))
             others = [(trial.behind(ranked[0]), trial.fit) for trial in ranked[1:] if len(whole.y) <= SAMPLE]
+            if _states(model, whole) > SMALL:  # their own rivals would cost as much as the contest did
+                others = [(loss, replace(other, find_rivals=list)) for loss, other in others]
             scores = {trial.model.title: trial.loss - ranked[0].loss for trial in ranked}
         series = sample(whole, FINAL_SAMPLE if _states(model, whole) <= 4 else SAMPLE)
         if robust and counts.min() >= 10:

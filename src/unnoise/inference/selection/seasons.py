@@ -1,17 +1,21 @@
 """Proposing seasons from the lines in a series' spectrum. The predictive score has the last word on them."""
 
 import datetime
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
+from unnoise.inference.robust.events import suspects
 from unnoise.inference.spectrum import Spectrum
+from unnoise.models.components import ALL_HARMONICS_UP_TO
 from unnoise.models.structural import Structural, seasonal
 from unnoise.series import Series
 from unnoise.timeline import MONTH
 
 LONGEST = 1 << 16  # readings, from the end, in which seasons are sought
 _CALENDAR = (3600.0, 86400.0, 7 * 86400.0, 12 * MONTH)
+_CUSTOMARY = [4.0, 7.0, 12.0, 24.0, 52.0]  # periods in rows, where there are no dates
 _MULTIPLES = np.arange(1, 13)
 _FEW = 8  # with fewer periods than this, a season can hide in the background, so those of the calendar are tried anyway
 _LINE = 5.0  # times the background, from which a harmonic counts
@@ -77,12 +81,14 @@ def _strongest(spectrum: Spectrum, calendar: list[float], round_periods: list[fl
     return None
 
 
-def propose_seasons(series: Series, most: int = 2) -> list[Structural]:
-    spectrum, timeline, found = spectrum_of(series), series.timeline, list[_Season]()
-    step = timeline.step
-    lengths = [period / step for period in _CALENDAR] if timeline.dated else []
-    calendar = [period for period in lengths if spectrum and 2 <= period <= spectrum.size / 1.9]
-    while spectrum and len(found) < most and (season := _strongest(spectrum, calendar, [1 / step])):
+def _from_lines(series: Series, calendar: list[float], spiky: float | None) -> list[_Season]:
+    """Up to two seasons. A `spiky` period is taken first, with all its harmonics."""
+    spectrum, found = spectrum_of(series), list[_Season]()
+    calendar = [period for period in calendar if spectrum and 2 <= period <= spectrum.size / 1.9]
+    season = _Season(spiky, int(spiky / 2 + 1e-6)) if spiky else None
+    while spectrum and len(found) < 2:
+        if not (season := season or _strongest(spectrum, calendar, [1 / series.timeline.step])):
+            break
         calendar = [period for period in calendar if period != season.period]
         size = spectrum.size
         spectrum = Spectrum(spectrum.without(size / season.period * np.arange(1, season.harmonics + 1)))
@@ -92,9 +98,41 @@ def propose_seasons(series: Series, most: int = 2) -> list[Structural]:
             season = season._replace(harmonics=int(np.append(shared, True).argmax()))
         if not season.harmonics:
             break
-        found.append(season)
-    periods = [datetime.timedelta(seconds=s.period * step) if timeline.dated else s.period * step for s in found]
-    return [seasonal(length, harmonics=season.harmonics) for length, season in zip(periods, found, strict=True)]
+        found, season = [*found, season], None
+    return found
+
+
+def _recurring(steps: np.ndarray, sizes: np.ndarray, period: float, span: float) -> np.ndarray:
+    """Which spikes, at these steps and of these sizes, come back at one point of most periods, and alike."""
+    phases = np.rint(steps % period).astype(np.int64) % round(period)
+    found = np.zeros(len(steps), bool)
+    for phase in np.flatnonzero(np.bincount(phases) >= (least := max(3, 0.6 * span / period))):
+        usual = np.median(sizes[phases == phase])
+        alike = (phases == phase) & (np.abs(sizes - usual) < 0.6 * abs(usual))
+        found |= alike & (np.count_nonzero(alike) >= least)
+    return found
+
+
+def propose_seasons(series: Series) -> list[Structural]:
+    """Spikes are left out of the search, unless they keep to a season, as a shop's Sundays or Decembers do."""
+    timeline, step, start = series.timeline, series.timeline.step, max(len(series.y) - LONGEST, 0)
+    y, steps = series.y[:, :1].copy(), timeline.offsets / step
+    y[:start] = np.nan
+    spikes = start + np.flatnonzero(suspects(y[start:]))
+    values, y[spikes] = y[spikes, 0], np.nan
+    calendar = [period / step for period in _CALENDAR] if timeline.dated else []
+    found = _from_lines(replace(series, y=y), calendar, None)
+    if len(spikes) >= 3:
+        kept = np.flatnonzero(y == y)
+        sizes = values - np.interp(steps[spikes], steps[kept], y[kept, 0])
+        periods = [p for p in [*(s.period for s in found), *(calendar or _CUSTOMARY)] if 3 <= p <= ALL_HARMONICS_UP_TO]
+        seasonal_spikes = {p: _recurring(steps[spikes], sizes, p, steps[-1] - steps[start]) for p in sorted(periods)}
+        most = max((own.sum() for own in seasonal_spikes.values()), default=0)
+        if spiky := next((p for p, own in seasonal_spikes.items() if own.sum() > 0.8 * most), None):
+            y[spikes[seasonal_spikes[spiky]], 0] = values[seasonal_spikes[spiky]]
+            found = _from_lines(replace(series, y=y), calendar, spiky)
+    lengths = [datetime.timedelta(seconds=s.period * step) if timeline.dated else s.period * step for s in found]
+    return [seasonal(length, harmonics=season.harmonics) for length, season in zip(lengths, found, strict=True)]
 
 
 def ringing_period(series: Series) -> float | None:
