@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from unnoise.changes.detection import Detection, detect
+from unnoise.changes.accounts import best_account
+from unnoise.changes.detection import Detection
 from unnoise.changes.lines import neighbour_correlation
 from unnoise.changes.model import SHORTEST, Track
 from unnoise.changes.result import Changes
@@ -47,7 +48,7 @@ def changepoints(
     scaling = np.array([_centre_and_unit(column[column == column]) for column in values.T]).T
     bars = np.empty((0, len(varied))) if series.error_var is None else _relative(series.error_var[rows][:, varied])
     track = Track(np.ascontiguousarray((values - scaling[0]) / scaling[1]), _steps(series, rows)[0][rows], bars)
-    return _restored(series, rows, varied, scaling, detect(track))
+    return _restored(series, rows, varied, scaling, best_account(track))
 
 
 def _steps(series: Series, rows: np.ndarray) -> tuple[np.ndarray, float]:

@@ -9,6 +9,7 @@ Between two recounts, the settings are tried in quick passes, which allow change
 sign of one. The other rows add nearly the same to the likelihood on every rung.
 """
 
+from collections.abc import Mapping
 from functools import partial
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ from unnoise.changes.lines import neighbour_correlation
 from unnoise.changes.model import Assumptions, Ends, Evidence, Track, Weigher
 
 SAMPLE = 8000  # rows that a longer series is learnt from
+MAX_ROUNDS = 5
 _WINDOWS = 4
 _USUAL_KINDS = np.array([0.0, 0.45, 0.15, 0.12, 0.12, 0.08, 0.03, 0.05])
 _KIND_PRIOR = 2.0  # changes' worth of belief in the usual kinds
@@ -78,7 +80,7 @@ def _memories(column: np.ndarray) -> tuple[float, float]:
     return lagged[1] / (lagged[0] + 1e-300), float(np.clip(lagged[2:].sum() / (lagged[1:-1].sum() + 1e-300), 0.6, 0.99))
 
 
-def _with(rungs: Rungs, values: dict[int, np.ndarray | float]) -> Rungs:
+def _with(rungs: Rungs, values: Mapping[int, np.ndarray | float]) -> Rungs:
     """With some settings moved to the rungs nearest to these values."""
     rungs = rungs.copy()
     for name, value in values.items():
@@ -92,7 +94,8 @@ class _Search:
         self.weighers, self.floors, self.span = weighers, floors, sum(weigher.span for weigher in weighers)
         self.kinds = self.usual = _USUAL_KINDS if len(floors) == 1 else np.append(0.4, 0.6 * _USUAL_KINDS[1:])
         self.rate = 0.0 if changes is None else _expected_rate(changes, self.span)
-        self.settled, self.least = False, _UP[TURN] * np.searchsorted(_LADDERS[TURN], 4 / self.span)
+        self.rounds, self.settled = 0, False
+        self.least = _UP[TURN] * np.searchsorted(_LADDERS[TURN], 4 / self.span)
         self.rungs = np.maximum(_with(rungs, {TURN: 10 * self.rate}), self.least)
         self._weigh_fully()
 
@@ -112,17 +115,12 @@ class _Search:
         """The evidence of all weighers together, less the price of white noise unless error bars call for it."""
         assumed = self.assumed(rungs)
         parts = [weigher(assumed, quick) for weigher, quick in zip(self.weighers, self.quick, strict=True)]
-        probability, loglik, kinds = parts[0]
-        for part in parts[1:]:
-            probability, loglik, kinds = (
-                np.append(probability, part.probability),
-                loglik + part.loglik,
-                kinds + part.kinds,
-            )
+        probability = np.concatenate([part.probability for part in parts])
+        loglik, kinds = sum(part.loglik for part in parts), sum(part.kinds for part in parts)
         price = 0.0 if len(self.weighers[0].track.bars) else _WHITE_PRICE[0] + _WHITE_PRICE[1] * len(probability)
         if self.elsewhere:
             probability, loglik = probability + self.elsewhere.probability, loglik + self.elsewhere.loglik
-        return Evidence(probability, loglik - price * (rungs[:, WHITE] > 0), kinds)
+        return Evidence(probability, loglik - price * (rungs[:, WHITE] > 0), np.asarray(kinds))
 
     def _weigh_fully(self) -> None:
         self.quick: list[np.ndarray | None] = [None] * len(self.weighers)
@@ -185,7 +183,9 @@ class _Search:
         if self.changes > 0.4:
             self.climb(_UP[TREND], _UP[JUMP], _UP[TURN])
         self.climb_noise()
-        self.settled = self.score < before + _SETTLED
+        self.rounds += 1
+        begun = self.rounds == 1 and self.changes > 3  # many changes take more than a round to show their rate
+        self.settled = self.rounds >= MAX_ROUNDS or (self.score < before + _SETTLED and not begun)
 
     @property
     def score(self) -> float:
@@ -220,9 +220,7 @@ def _steady(weighers: list[Weigher], floors: np.ndarray, plain: Rungs, layered: 
 def _best_of(searches: list[_Search]) -> _Search:
     """Improve each while it gains and has hope."""
     for search in searches:
-        for _ in range(4):
-            if search.settled or search.score < max(other.score for other in searches) - _HOPELESS:
-                break
+        while not search.settled and search.score > max(other.score for other in searches) - _HOPELESS:
             search.improve()
     return max(searches, key=lambda search: search.score)
 

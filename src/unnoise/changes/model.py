@@ -16,9 +16,10 @@ from unnoise._kernels.particles import MEAN, factor_field, signal_field
 from unnoise._kernels.segments import FIELDS, FREEDOM, LEVEL, SHARE, SLOPE, SQUARES
 
 SHORTEST = 3  # rows; an excursion no longer than this counts as outliers
-_HYPOTHESES = 9, 31, 63  # as a rule; and in the last pass, over a long track or a short one
-_FEW_READINGS = 4000
-_NEGLIGIBLE = 1e-12, 1e-6, 1e-10  # the loss in a merge that is always made: in a full pass, a quick one and the last
+_HYPOTHESES, _MORE_HYPOTHESES, _BUSY = 9, 13, 0.005  # more are kept from this rate of changes on
+_LAST_HYPOTHESES, _FEW_READINGS = (63, 31), 4000  # in the last pass, over a short track and a long one
+# A merge that loses less than this is made even when there is room: in a full pass, a quick one and the last.
+_NEGLIGIBLE, _QUICKLY_NEGLIGIBLE, _FINALLY_NEGLIGIBLE = 1e-12, 1e-6, 1e-10
 _SIGN = 0.004  # a probability from which a quick pass allows a change, however high the rate
 _OPENING = 24  # rows from which the first noise variance is guessed
 _FIRST_FREEDOM = 4.0
@@ -79,21 +80,25 @@ class Weigher:
         self.exposure[0] = 0.0
         self.span = float(self.gaps.sum())
         self.space = new_space(3, 1, WIDTH)
-        self.record, self.unchanging = _new_record(rows, _HYPOTHESES[0], count_kinds), _new_record(rows, 1, False)
-        self.long = rows * m > _FEW_READINGS
-        self.table = _aligned(FIELDS, _HYPOTHESES[2 - self.long] * m * WIDTH)
-        self.prior = np.zeros((signal_field(3), m, WIDTH))
+        self.long, self.count_kinds, self.records = rows * m > _FEW_READINGS, count_kinds, dict[int, segments.Record]()
+        self.table = _aligned(FIELDS, _LAST_HYPOTHESES[self.long] * m * WIDTH)
+        self.prior = self._prior()
+
+    def _prior(self) -> np.ndarray:
+        """The filters of the first segment: a lane for each size of slope, and a variance from the opening rows."""
+        track = self.track
+        prior = np.zeros((signal_field(3), track.y.shape[1], WIDTH))
         slopes = (_FIRST_SLOPES / (track.time[-1] - track.time[0] + 1)) ** 2
         for k, column in enumerate(track.y.T):
             opening = np.flatnonzero(column == column)[:_OPENING]
             first, bars = column[opening], track.bars[opening, k] if len(track.bars) else np.ones(len(opening))
             if len(first) > 1:
                 steps = np.sort((np.diff(first) - np.median(np.diff(first))) ** 2 * 2 / (bars[1:] + bars[:-1]))
-                self.prior[SQUARES, k] = _FIRST_FREEDOM * np.minimum(steps, 6 * steps[2 * len(steps) // 3]).mean()
-                self.prior[MEAN + LEVEL, k] = np.median(first[:5])
-        self.prior[SHARE], self.prior[FREEDOM] = _FIRST_SHARES, _FIRST_FREEDOM
-        self.prior[factor_field(3, LEVEL, LEVEL)], self.prior[factor_field(3, SLOPE, SLOPE)] = 9 * (1 + slopes), slopes
-        self.prior = self.prior.reshape(len(self.prior), -1)
+                prior[SQUARES, k] = _FIRST_FREEDOM * np.minimum(steps, 6 * steps[2 * len(steps) // 3]).mean()
+                prior[MEAN + LEVEL, k] = np.median(first[:5])
+        prior[SHARE], prior[FREEDOM] = _FIRST_SHARES, _FIRST_FREEDOM
+        prior[factor_field(3, LEVEL, LEVEL)], prior[factor_field(3, SLOPE, SLOPE)] = 9 * (1 + slopes), slopes
+        return prior.reshape(len(prior), -1)
 
     def chances(self, rate: float, probability: np.ndarray | None = None) -> np.ndarray:
         """The prior probability of a change at each row; for a quick pass, 0 where `probability` is low."""
@@ -102,19 +107,23 @@ class Weigher:
 
     def __call__(self, assumed: Assumptions, quick: np.ndarray | None = None) -> Evidence:
         """A full pass, or a quick one with these chances."""
+        slots = 1 if not assumed.rate else _HYPOTHESES if assumed.rate < _BUSY else _MORE_HYPOTHESES
         if quick is None:
-            return self._pass(assumed, self.chances(assumed.rate), _NEGLIGIBLE[0])
-        return self._pass(assumed, quick, _NEGLIGIBLE[1])
+            return self._pass(assumed, self.chances(assumed.rate), slots, _NEGLIGIBLE)
+        return self._pass(assumed, quick, slots, _QUICKLY_NEGLIGIBLE)
 
     def sharpened(self, assumed: Assumptions, probability: np.ndarray) -> np.ndarray:
         """The last pass has many hypotheses, as merging blurs the time of a change. On a long track it is quick."""
         chances = self.chances(assumed.rate, probability if self.long else None)
-        self.record = _new_record(len(chances), _HYPOTHESES[2 - self.long], False)
-        return np.where(chances > 0, self._pass(assumed, chances, _NEGLIGIBLE[2]).probability, probability)
+        self.records, self.count_kinds = {}, False
+        found = self._pass(assumed, chances, _LAST_HYPOTHESES[self.long], _FINALLY_NEGLIGIBLE)
+        return np.where(chances > 0, found.probability, probability)
 
-    def _pass(self, assumed: Assumptions, chances: np.ndarray, negligible: float) -> Evidence:
+    def _pass(self, assumed: Assumptions, chances: np.ndarray, slots: int, negligible: float) -> Evidence:
         rows, m = self.track.y.shape
-        record, loglik, probability = self.record if assumed.rate else self.unchanging, np.zeros(m), np.empty(rows)
+        if slots not in self.records:
+            self.records[slots] = _new_record(rows, slots, self.count_kinds and slots > 1)
+        record, loglik, probability = self.records[slots], np.zeros(m), np.empty(rows)
         segments.weigh_changes(
             self.space,
             self.track.y,
@@ -139,11 +148,12 @@ class Weigher:
     def ends(self, probability: np.ndarray, first: int, last: int) -> tuple[np.ndarray, np.ndarray]:
         """For each row from `first` to `last`, the chance that their earliest change is there, and their latest.
 
-        It goes by the latest pass that allowed changes. Each adds up to the probability of any change there.
+        It goes by the last pass. Each adds up to the probability of any change there.
         """
-        own, weights = probability[first : last + 1], self.record.weights[first:last]
+        record = self.records[_LAST_HYPOTHESES[self.long]]
+        own, weights = probability[first : last + 1], record.weights[first:last]
         rows = np.arange(1, len(own))[:, None]
-        began = np.maximum.accumulate((self.record.born[first:last, None] == np.arange(weights.shape[1])) * rows)
+        began = np.maximum.accumulate((record.born[first:last, None] == np.arange(weights.shape[1])) * rows)
         pairs = weights * (began > 0) * own[1:, None]  # of a change at each later row and the one before it
         earliest, followed = (
             own - np.append(0.0, pairs.sum(axis=1)),

@@ -17,10 +17,10 @@ class Changes:
 
     locations: np.ndarray  # the first row of each new segment
     confidence: np.ndarray  # the probability of a change around each
-    interval: np.ndarray  # (changes, 2): the first and last row of a 95% interval for each
+    interval: np.ndarray  # (changes, 2): the first and last row of a 95% interval, if there is a change
     kind: tuple[str, ...]  # what changed: "level", "slope", "variance", or several joined by "+"
     size: np.ndarray  # the jump in level
-    size_sd: np.ndarray  # its standard error, if the listed changes are all there are
+    size_sd: np.ndarray  # its standard error, allowing for changes and slopes too faint to list
     slope_change: np.ndarray  # in one row, one unit of numeric times, or one second
     noise_ratio: np.ndarray  # the noise's standard deviation after, over that before
     probability: np.ndarray  # (rows,): that a new segment begins at this very row

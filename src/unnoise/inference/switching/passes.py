@@ -20,7 +20,7 @@ from unnoise.series import Series
 
 MAX_NUMBERS = 1 << 28  # in the table of children
 _KEPT = 1 << 23  # numbers of past particles held at once; the smoother filters again for the rest
-_FEWEST_FUTURES, _MOST_FUTURES = 32, 256
+MIN_FUTURES, MAX_FUTURES = 32, 256
 _STACKS = System._fields.index("blocks")  # the fields before it have the shape (models, steps, entries)
 _LONG_AGO = 2.0**60
 _NO_TRACE = Trace(np.empty((0, 0, 0)), np.empty((0, 0), np.int32), np.empty((0, 0)), np.empty((0, 0)))
@@ -220,7 +220,7 @@ class Passes:
             size = self.modes
         elif start or not self.exhaustive:
             affordable = max(MAX_NUMBERS // (self.fields * slots), 1)
-            size = min(size, max(size // 4, _FEWEST_FUTURES), _MOST_FUTURES, affordable)
+            size = min(size, max(size // 4, MIN_FUTURES), MAX_FUTURES, affordable)
         few = self.exhaustive and self.scheme == mixture.OPTIMAL and not start and not self.forgetful
         pairs = WIDTH * slots if few else size * slots
         if pairs * self.fields > 2 * MAX_NUMBERS:
@@ -243,7 +243,7 @@ class Passes:
 
     def best_path(self, factors: np.ndarray) -> np.ndarray:
         """The most probable history of modes that a beam search finds, with these factors on the noise."""
-        size = self.method.particles if self.exhaustive else max(self.method.particles // 2, _FEWEST_FUTURES)
+        size = self.method.particles if self.exhaustive else max(self.method.particles // 2, MIN_FUTURES)
         size = self.modes if self.forgetful else size
         particles, ancestry = self.start(size, paths=True), np.empty((self.rows, size), np.int32)
         particles.noise[0] = factors
