@@ -7,7 +7,7 @@ from unnoise.results import Z95
 from unnoise.streams.stretch import Stretch
 from unnoise.streams.tracker import SD, SIGNAL, Tracker
 
-ROWS, SEEDS = 4000, range(1000, 1012)
+ROWS, SEEDS = 4000, range(2000, 2012)
 SPANS = ((12, 48), (48, 384), (384, 1000), (1000, 1300), (1300, ROWS))
 
 

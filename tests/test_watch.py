@@ -101,6 +101,13 @@ def test_calibration_of_bands_flags_and_alarms_under_a_known_model(tmp_path, mod
     assert table["v_outlier"].mean() < 3e-4 and not table["v_change"].any()
 
 
+def test_an_autoregression_that_has_no_form_between_its_steps(tmp_path):
+    model, y = LEVEL + un.autoregressive(1, [-0.5], 0.5, step=1.0), signal(50)[1]
+    un.save_model(model, tmp_path / "model.json")
+    table = watched(tmp_path, lines_of(y), "--model", tmp_path / "model.json").table
+    assert_allclose(table["v_estimate"], un.filter(model, y, method=un.Robust()).signal)
+
+
 def test_a_stuck_sensor_is_followed_when_it_revives(tmp_path):
     truth, y = signal(1500, seed=2)
     y[300:1000] = y[299]

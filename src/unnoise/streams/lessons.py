@@ -1,19 +1,25 @@
 """Learning a stream's model from a few of its readings, and how far to doubt it."""
 
 import math
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from unnoise.inference import verbs
+from unnoise.inference import engine, verbs
 from unnoise.inference.learnt import Fit
 from unnoise.inference.robust import Robust
+from unnoise.inference.robust.events import Search
 from unnoise.inference.robust.pardons import resolution
 from unnoise.inference.selection import select_model
 from unnoise.models import structural
+from unnoise.models.components import Seasonal
 from unnoise.models.parameters import Free
 from unnoise.series import Series
+from unnoise.streams.pieces import needs_grid
+
+_SLIPPING = 2.0  # a season needs more drift than it showed, since its period is not exact and its phase slips steadily
 
 
 def _has_noise(model: Any, series: Series) -> bool:
@@ -22,12 +28,13 @@ def _has_noise(model: Any, series: Series) -> bool:
 
 
 def fitted(model: Any, series: Series, robust: bool) -> Fit:
-    """The fit of this model, or for None that of the one that predicts best."""
+    """The fit of this model, or for None that of the one that predicts best and takes any time."""
     if model is None:
         fit: Fit = select_model(series, robust=robust)
-        if all(getattr(part, "order", 0) < 2 for part in fit.model.components) and _has_noise(fit.model, series):
+        if not needs_grid(fit.model) and _has_noise(fit.model, series):
             return fit
-        model = structural.local_trend()  # longer autoregressions would refuse a time that is off their grid
+        seasons = [part for part in fit.model.components if isinstance(part, Seasonal)]
+        model = with_free_noise(replace(fit.model, components=(*structural.local_trend().components, *seasons)))
     fit = verbs.fit(model, series, method=Robust() if robust and model.family == "linear" else None)
     return fit if _has_noise(fit.model, series) else verbs.fit(model, series)
 
@@ -45,27 +52,40 @@ def never_rigid(fit: Fit, series: Series) -> Any:
     """The model, with as much drift as so few readings could have missed: with none, the band would shrink for ever."""
     model, step = fit.model, series.timeline.step
     alike = [(weight, rival) for weight, rival in fit.rivals if rival.title == model.title] or [(1.0, model)]
-
-    def loosened(name: str, value: float) -> float:
-        """The root mean square of a noise level over the fit's rivals, if that is more."""
-        squares = [rival.params[name] ** 2 for _, rival in alike]
-        return max(value, math.sqrt(np.average(squares, weights=[weight for weight, _ in alike])))
-
-    motion = model.components[0]
     bars = 0.0 if series.error_var is None else float(series.error_var.mean())
-    noise, levels = math.sqrt(model.noise[0] ** 2 + bars), [name for name, _ in motion.settings if name.endswith("_sd")]
-    orders = dict(zip(reversed(levels), reversed(range(len(motion.states))), strict=False))
-    floors = {name: noise * (2 / len(series.y)) ** (k + 1) / step ** (k + 0.5) for name, k in orders.items()}
-    settings = tuple((n, loosened(n, max(value, floors[n])) if n in floors else value) for n, value in motion.settings)
-    return replace(model, components=(replace(motion, settings=settings), *model.components[1:]))
+    noise, share = math.sqrt(model.noise[0] ** 2 + bars), 2 / len(series.y)
+
+    def loosened(index: int, part: Any) -> Any:
+        """Each noise level is at least its floor, and its root mean square over the fit's rivals."""
+        settings, seasonal = dict(part.settings), isinstance(part, Seasonal)
+        levels = [name for name in settings if name.endswith("_sd")]
+        for order, name in zip(reversed(range(1 if seasonal else len(part.states))), reversed(levels), strict=False):
+            squares = [dict(rival.components[index].settings)[name] ** 2 for _, rival in alike]
+            doubted = math.sqrt(np.average(squares, weights=[weight for weight, _ in alike]))
+            floor = noise * share ** (order + 1) / step ** (order + 0.5)
+            settings[name] = max(settings[name], doubted, floor) * (_SLIPPING if seasonal else 1.0)
+        return replace(part, settings=tuple(settings.items()))
+
+    parts = [
+        loosened(k, part) if not k or isinstance(part, Seasonal) else part for k, part in enumerate(model.components)
+    ]
+    return replace(model, components=tuple(parts))
 
 
-def doubt(fit: Fit, series: Series, robust: bool, sd: np.ndarray) -> float:
-    """The variance that `sd`, from a filter that takes its model as true, lacks on the later half of the series."""
+def doubt(fit: Fit, series: Series, robust: bool, signal: np.ndarray, sd: np.ndarray) -> float:
+    """The variance that a filter's `sd` lacks on the later half of the series, going by the fit's rivals."""
     if fit.model.family != "linear":
         return 0.0
-    widened = verbs.filter(fit, series, method=Robust() if robust else None).signal_sd
+    readings, squares, weights = engine.readings_of(series), [], []
+    for weight, rival in fit.rivals:
+        with suppress(ValueError):  # it has no form for these times
+            system = rival.system(series)
+            out = (
+                Search(system, series.timeline.step).filter(readings) if robust else engine.run_filter(system, readings)
+            )
+            squares.append(out[0].signal_sd[:-1, 0] ** 2 + (out[0].signal[:-1, 0] - signal) ** 2)
+            weights.append(weight)
     with np.errstate(invalid="ignore"):
-        lacking = (widened**2 - sd**2)[len(sd) // 2 :]
+        lacking = (np.average(squares, 0, weights) - sd**2)[len(sd) // 2 :] if weights else 0.0
     rounding = resolution(series.y)[0] ** 2 / 12 - getattr(fit.model, "noise_sd", math.inf) ** 2
     return float(max(np.median(np.nan_to_num(lacking, posinf=0.0, neginf=0.0)), rounding, 0.0))

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -30,6 +30,14 @@ def _linear_parts(model: Any) -> list[Any]:
 
 def _components(model: Any) -> list[Any]:
     return [part for linear in _linear_parts(model) for part in getattr(linear, "components", ())]
+
+
+def needs_grid(model: Any) -> bool:
+    """Whether it has an autoregression that takes other states, or has no form, at times that are off its grid."""
+    lags = [
+        [value for _, value in part.settings[:-1]] for part in _components(model) if isinstance(part, Autoregression)
+    ]
+    return any(len(coefficients) > 1 or not 0 < cast(float, coefficients[0]) < 1 for coefficients in lags)
 
 
 def _stacks(model: Any) -> list[str]:

@@ -2,7 +2,6 @@
 
 import math
 import warnings
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from unnoise.series import prepare
 from unnoise.streams.encoding import decode, encode
 from unnoise.streams.habits import BLOCK, Habits
 from unnoise.streams.online import OnlineFilter
-from unnoise.streams.pieces import Pieces
+from unnoise.streams.pieces import Pieces, needs_grid
 from unnoise.streams.rows import checked_row
 from unnoise.streams.stretch import Stretch
 
@@ -46,9 +45,8 @@ class Tracker:
         self.doubt = max(least**2 - model.noise_sd**2, 0.0) if least and not self.learning else 0.0  # a variance
 
     def _filter(self, model: Any) -> OnlineFilter:
-        lags = [part for part in getattr(model, "components", ()) if getattr(part, "order", 0) > 1]
         method = Robust() if self.robust and model.family == "linear" else None
-        return OnlineFilter(model, method, lag=self.lag, irregular=not lags)
+        return OnlineFilter(model, method, lag=self.lag, irregular=not needs_grid(model))
 
     def take(self, rows: Stretch) -> tuple[np.ndarray, dict[int, str]]:
         """What is found at each of the next rows, and why some were refused. How rows are split changes nothing.
@@ -164,8 +162,7 @@ class Tracker:
         self.live, self.learnt_from = self._filter(model), self.seen
         found = self._follow(self.live, rows)[0]
         if fit is not None:
-            with suppress(ValueError):  # the fit cannot follow these readings either
-                self.doubt = lessons.doubt(fit, series, self.robust, found[:, SD])
+            self.doubt = lessons.doubt(fit, series, self.robust, found[:, SIGNAL], found[:, SD])
             known = np.flatnonzero((rows.y == rows.y) & (found[:, SD] < math.inf))
             if model.family == "linear" and (self.model is None or self.model.free) and len(known) > 2:
                 self.habits = Habits.of(rows.y[known], (rows.y - found[:, SIGNAL])[known])
