@@ -158,3 +158,30 @@ def test_noise_with_a_short_memory_is_not_passed_off_as_signal():
     truth = un.simulate(un.local_level(0.05, 0.0), 1000, rng=rng).y
     y = truth + un.simulate(un.autoregressive(1, [0.3], 1.0, 0.0), 1000, rng=rng).y
     assert error_ratio(un.smooth_automatically(y)[1], truth, y) < 0.7
+
+
+def awkward_log(rng):
+    """Readings, times and error bars of a kind that sensors do write."""
+    rows, columns = rng.choice([4, 9, 12, 17, 45, 130]), 1 + (rng.random() < 0.2)
+    shape, t = (rows, columns), np.arange(rows)[:, None]
+    y = [
+        (rng.random(shape) < rng.choice([0.03, 0.1, 0.3])) * rng.exponential(5, shape),
+        np.round(3 * np.sin(t / rng.uniform(1, 20)) + rng.choice([0, 0.05, 0.5]) * rng.normal(size=shape)),
+        rng.standard_cauchy(shape),
+        rng.normal(size=(7, columns))[t[:, 0] % 7] * (1 + (t > rows // 2)),
+        np.exp(rng.normal(size=shape).cumsum(axis=0)),
+    ][rng.integers(5)]
+    y = (y.cumsum(axis=0) if rng.random() < 0.3 else y) * 10.0 ** rng.choice([-12, 0, 0, 9]) + rng.choice([0, 0, 1e3])
+    y[4:][rng.random((rows - 4, columns)) < rng.choice([0, 0, 0.4])] = np.nan
+    times = [None, rng.exponential(size=rows).cumsum(), rng.integers(0, rows, rows), rng.pareto(0.5, rows).cumsum()]
+    bars = rng.uniform(0.1, 1, shape) * np.nanstd(y) if rng.random() < 0.15 else None
+    return y, times[rng.choice(4, p=[0.55, 0.15, 0.15, 0.15])], bars
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_any_log_gets_a_finite_answer(seed):
+    y, times, bars = awkward_log(np.random.default_rng(seed))
+    track = un.smooth_automatically(y, times, bars)[1]
+    ahead = un.forecast_automatically(y, 3, times=times, error_sd=bars)[1]
+    assert np.isfinite([track.signal, track.signal_sd]).all() and np.isfinite([ahead.lower, ahead.upper]).all()
+    assert np.nanmedian(np.abs(track.signal - y)) <= np.nanmax(y) - np.nanmin(y) + 1e-12 * np.nanmax(np.abs(y))

@@ -21,7 +21,7 @@ def _reach(variance: np.ndarray, expected: np.ndarray, square: np.ndarray) -> np
     low, high = Z95 * calm, Z95 * shaken
     for _ in range(30):
         middle = (low + high) / 2
-        tails = [np.interp(middle / (sd + 1e-300), _Z, _OUTSIDE) for sd in (calm, shaken)]
+        tails = [np.interp(middle / (sd + 1e-9 * middle + 1e-300), _Z, _OUTSIDE) for sd in (calm, shaken)]
         short = (1 - chance) * tails[0] + chance * tails[1] > 0.05
         low, high = np.where(short, middle, low), np.where(short, high, middle)
     return low

@@ -17,10 +17,14 @@ def resolution(y: np.ndarray) -> np.ndarray:
 
 
 def flicker_variances(y: np.ndarray) -> np.ndarray:
-    """For each column that flickers between neighbouring values, a noise under which one step is no surprise."""
+    """For each column, the least noise with which to seek events.
+
+    Where it flickers between neighbouring values, one step must be no surprise. Where it is held, a trace of noise
+    keeps the price of a jump finite.
+    """
     steps = resolution(y)
     for k in steps.nonzero()[0]:
         seen = y[y[:, k] == y[:, k], k]
         hops = (seen[2:] == seen[:-2]) & (np.abs(np.abs(seen[1:-1] - seen[2:]) / steps[k] - 1) < 0.5)
-        steps[k] *= np.count_nonzero(hops) >= max(FLICKERS * len(seen), 3)
+        steps[k] *= 1.0 if np.count_nonzero(hops) >= max(FLICKERS * len(seen), 3) else 1e-3
     return np.asarray(steps * steps / 6)

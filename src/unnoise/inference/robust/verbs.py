@@ -53,9 +53,8 @@ def _flagged(estimate: Estimate, series: Series, system: System, wild: np.ndarra
 
 def _with_noise(series: Series, system: System, least: np.ndarray) -> Series:
     """The series with error bars that bring the measurement variance of each sensor up to `least`."""
-    if not np.count_nonzero(least):
+    if not np.count_nonzero(least) or not (lacking := np.maximum(least - noise_variances(system, series), 0.0)).any():
         return series
-    lacking = np.maximum(least - noise_variances(system, series), 0.0)
     return replace(series, error_var=lacking if series.error_var is None else series.error_var + lacking)
 
 

@@ -124,7 +124,8 @@ class _Contest:
         """
         errors = blank_errors([trial.fit.model for trial in self.trials], self.series, self.events)
         errors = np.fmin(np.abs(errors[:, np.isfinite(errors[0])]), 1e100)
-        errors, count = errors / (errors.mean(axis=1).min() + 1e-300) + 1e-9, errors.shape[1]
+        unit, count = max(errors.mean(axis=1).min(), 1e-30 * errors.max(), 1e-300), errors.shape[1]
+        errors = errors / unit + 1e-9
         folds = [errors[:, k::FOLDS] for k in range(FOLDS)]
         roots, means = np.array([[np.sqrt((e * e).mean(axis=1)), e.mean(axis=1)] for e in folds]).transpose(1, 2, 0)
         sizes = 0.5 * count * np.log(roots * means).mean(axis=1)
@@ -136,7 +137,8 @@ class _Contest:
         levels = np.array([_states(trial.model, self.whole) == 1 for trial in self.trials])  # these cannot overshoot
         plain = roots[levels].min(axis=0)
         risky = _invites_overshoot(self.series)
-        overshoots = np.count_nonzero(roots > (1.1 if risky else 1.3) * plain, axis=1) + risky * ~levels
+        limit = 1.1 if risky else max(1.3, 1 + 2 * (count / FOLDS) ** -0.5)  # small folds differ more by chance
+        overshoots = np.count_nonzero(roots > limit * plain, axis=1) + risky * ~levels
         self.trials = [
             t._replace(loss=loss) for t, loss in zip(self.trials, (losses + 12 * overshoots).tolist(), strict=True)
         ]
