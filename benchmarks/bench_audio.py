@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 from harness import Case
 
-from unnoise.audio import denoise_audio
+from unnoise.audio import denoise_audio, denoise_blocks
 
 
 def play(seconds):
@@ -27,3 +27,12 @@ def cases():
 
         ours = partial(denoise_audio, noisy, rate)
         yield Case(f"{seconds} s at {rate} Hz", ours, "real time", partial(play, seconds), quieter, target)
+        if rate == 16000:
+            yield Case(
+                f"{seconds} s at {rate} Hz, in blocks",
+                lambda noisy=noisy, rate=rate: list(denoise_blocks(np.array_split(noisy, 20), rate)),
+                "real time",
+                partial(play, seconds),
+                lambda parts, _, quieter=quieter: quieter(*parts, None),
+                target,
+            )

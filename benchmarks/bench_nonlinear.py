@@ -196,7 +196,7 @@ def learning_cases(rows, seed):
 
     def cost(values):
         model = dynamax_model(pendulum(xp, values[0]))._replace(emission_covariance=xp.exp(values[1:])[None])
-        return -extended_kalman_filter(model, y, output_fields=[]).marginal_loglik
+        return -extended_kalman_filter(model, xp.asarray(y), output_fields=[]).marginal_loglik
 
     slope, both, gravity = jax.jit(jax.value_and_grad(cost)), free(un.Free()), free(R)
     yield Case(

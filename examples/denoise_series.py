@@ -17,6 +17,13 @@ def henon(rows):
     return x[100:]
 
 
+def mackey_glass(rows):
+    x = [1.2] * 35
+    for _ in range(12 * (rows + 100)):
+        x.append(x[-1] + 0.1 * x[-35] / (1 + x[-35] ** 10) - 0.05 * x[-1])
+    return np.array(x[::12][-rows:])
+
+
 def driven(weights, order, hidden, rows, process_sd=1.0):
     return un.simulate(un.NeuralAutoregression(order, hidden, process_sd, 0.0, weights=weights), rows).signal
 
@@ -29,6 +36,8 @@ SIGNALS = {  # each with the share of its variance that is added as noise
     "random walk": (driven([0, 1], 1, 0, 2000), 0.04),
     "two sines": (np.sin(np.arange(2000) / 30) + 0.5 * np.sin(np.arange(2000) / 5), 0.25),
     "steps": (np.repeat(np.random.default_rng(3).normal(size=10), 100), 0.16),
+    "Mackey-Glass": (mackey_glass(1000), 0.25),
+    "a sine with a huge jump": (np.sin(np.arange(500) / 7) + 1000 * (np.arange(500) > 200), 4e-7),
 }
 
 if sys.argv[1:] and sys.argv[1] != "--all":
@@ -42,6 +51,6 @@ if sys.argv[1:] and sys.argv[1] != "--all":
 for name, (x, share) in list(SIGNALS.items())[: None if sys.argv[1:] else 1]:
     found = un.denoise(x + np.random.default_rng(1).normal(0, x.std() * share**0.5, len(x)))
     error, inside = np.mean((found.mean - x) ** 2) / x.var(), np.mean((found.lower < x) & (x < found.upper))
-    print(f"{name}, {len(x)} rows: noise {share}, error {error:.4f}, coverage {inside:.0%}, {found.model.title}")
+    print(f"{name}, {len(x)} rows: noise {share}, error {error:.3g}, coverage {inside:.0%}, {found.model.title}")
     if name == "Henon map":
         found.plot().savefig("denoise.png", dpi=60)

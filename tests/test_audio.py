@@ -67,7 +67,7 @@ def test_a_held_chord_is_not_taken_for_noise():
 
 
 @pytest.mark.parametrize("pole", [0.0, 0.8])
-def test_the_noise_level_is_found_despite_digital_silence(pole):
+def test_calibration_of_the_noise_level_despite_digital_silence(pole):
     clean = melody(4)
     noise = noise_for(clean, 5, pole)
     found = denoise_audio(np.concatenate([np.zeros(RATE), clean + noise]), RATE)

@@ -130,6 +130,28 @@ def test_every_verb_learns_a_continuous_model_and_its_noise(method):
     )
 
 
+@pytest.mark.parametrize("method", [un.Dual(), un.Joint()])
+def test_calibration_of_smoothing_and_forecasting_while_learning(method):
+    model, unknown, signals, readings = pendulum(), pendulum(un.Free(1.2), un.Free(0.25)), [], []
+    for seed in range(40):
+        truth = un.simulate(model, 70, rng=seed)
+        found = un.smooth(unknown, truth.y[:40], method=method)
+        ahead = un.forecast(unknown, truth.y[:40], 30, method=method)
+        signals.append((found.lower < truth.signal[:40]) & (truth.signal[:40] < found.upper))
+        readings.append((ahead.lower < truth.y[40:]) & (truth.y[40:] < ahead.upper))
+    assert_allclose([np.mean(signals), np.mean(readings)], 0.95, atol=0.03)
+
+
+def test_calibration_of_the_weight_filter():
+    rng, errors = np.random.default_rng(0), []
+    for _ in range(60):
+        t = rng.uniform(0, 5, 200)
+        y = 3 * np.exp(-0.7 * t) + rng.normal(0, 0.05, 200)
+        found = un.fit_weights(lambda t, p: p[0] * np.exp(-p[1] * t), t, y, [2.5, 0.8], passes=3)
+        errors.append((found.params - [3, 0.7]) / list(found.standard_errors.values())[:2])
+    assert 0.9 < np.mean(np.abs(errors) < 1.96) < 0.99
+
+
 def test_forgetting_follows_a_drift_and_does_not_wind_up():
     rng, gains = np.random.default_rng(2), np.repeat([0.9, -0.5], 1500)
     x = np.zeros(3000)

@@ -64,6 +64,10 @@ class Candidate:
         """Like `penalised`, with Akaike's milder penalty."""
         return self.fitted.cost + self.fitted.freedom if self.fitted and self.penalised < np.inf else np.inf
 
+    @property
+    def noise_sd(self) -> float:
+        return float(self.units.scale * np.exp(self.fitted.point[-1] / 2)) if self.fitted else np.inf
+
     def surprises(self, y: np.ndarray) -> np.ndarray:
         assert self.fitted
         return self.fitter.surprises(self.fitted.point, self.units.standardise(y))

@@ -148,6 +148,18 @@ def _averaged(parts: Sequence[Smoothed], roughness: float) -> Smoothed:
     return best._replace(mean=best.model.centre + shift, variance=variance)
 
 
+def _worthy(networks: list[Candidate], lines: list[Candidate], linear: Smoothed, roughness: float) -> list[Candidate]:
+    """Those that beat the lines under Akaike's penalty.
+
+    If none does under Schwarz's too, they must do so clearly, and agree with the lines about the size of the noise.
+    """
+    bar = min((line.akaike for line in lines), default=np.inf)
+    if all(network.penalised >= linear.cost for network in networks):
+        bar -= roughness / 2 if linear.model.process_sd else np.inf
+        networks = [network for network in networks if 0.8 < network.noise_sd / linear.model.noise_sd < 1.25]
+    return [network for network in networks if network.akaike < bar]
+
+
 def smooth_window(candidates: list[Candidate], y: np.ndarray, levels: Levels, rng: np.random.Generator) -> Smoothed:
     """From candidates that were fitted to y less its levels. The model is that of the last level.
 
@@ -164,8 +176,7 @@ def smooth_window(candidates: list[Candidate], y: np.ndarray, levels: Levels, rn
             found = found._replace(variance=found.variance + found.model.noise_sd**2)
         found = _averaged([found, *parts], 1.0)
         roughness = _ROUGHNESS * window.seen.sum() ** 0.5
-        bar = min([window.seen.sum() / 2 + 2] + [c.akaike for c in lines]) - _NEGLIGIBLE
-        networks = [c for c in networks if c.akaike < bar and (found.model.process_sd or c.penalised < found.cost)]
+        networks = _worthy(networks, lines, found, roughness)
         found = _averaged([found, *window.smoothed(networks, roughness, found.cost)], roughness)
     model = replace(found.model, centre=found.model.centre + levels.values[-1])
     return Smoothed(found.mean + levels.offset, found.variance + levels.timing_variance, model)

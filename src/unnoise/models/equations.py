@@ -202,7 +202,8 @@ class Equations:
 
         def unpack(vector: Any) -> dict[str, Any]:
             u = vector[n + 1 : n + 1 + n_inputs] if n_inputs else None
-            return {"x": vector[:n], "dt": vector[n], "u": u, "params": settings.unpack(vector[n + 1 + n_inputs :])}
+            params = None if model.params is None else settings.unpack(vector[n + 1 + n_inputs :])
+            return {"x": vector[:n], "dt": vector[n], "u": u, "params": params}
 
         sd = np.sqrt([np.diagonal(model.initial_cov), np.diagonal(split_free(model.noise.process_cov, "")[0])])
         usable = (sd > 0) & (sd < np.inf)
@@ -226,7 +227,7 @@ class Equations:
         self._stages: dict[Any, Stage] = {}
 
     def have_changed(self) -> bool:
-        return any(function.has_changed() for function in self.functions.values())
+        return any(map(Function.has_changed, self.functions.values()))
 
     def stage(self, carried: dict[int, float] | None = None) -> Stage:
         key = tuple(carried.items()) if carried else ()

@@ -109,6 +109,16 @@ class Learner:
         self._space = new_space(n, m, fixed=False, extra=(self._layout.end + 2 * n + 4 * width + 300) * width)
         self._first_memory: np.ndarray | None = None
 
+    @classmethod
+    def kept(cls, model: Nonlinear, method: Online, n_inputs: int) -> "Learner":
+        """This thread's learner for the job, since making one takes longer than filtering a short series."""
+        if not isinstance(method.prior_sd, float | int | None):  # it cannot be a key
+            return cls(model, method, n_inputs)
+        learners: dict[Any, Learner] = vars(model.equations(n_inputs).stage().kept)
+        if method not in learners:
+            learners[method] = cls(model, method, n_inputs)
+        return learners[method]
+
     def _require_learnable(self) -> None:
         model, stage = self.model, self.stage
         if np.isinf(model.initial_cov).any():

@@ -1,6 +1,8 @@
 """The verbs for methods that learn as they filter. With nothing to learn they are the extended filter's."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,11 +14,12 @@ from unnoise.inference import nonlinear as extended
 from unnoise.inference.dual.methods import Online
 from unnoise.inference.dual.running import Course, Learner
 from unnoise.inference.dual.starting import learnable, pretrained
-from unnoise.inference.future import Horizon
+from unnoise.inference.future import Horizon, cut_forecast
 from unnoise.inference.learnt import Fit
 from unnoise.inference.nonlinear.running import LONG, Runner, State, rows_of
 from unnoise.inference.nonlinear.verbs import estimate_fields, naming_rows, standardised, width_of_inputs
 from unnoise.models.base import Model
+from unnoise.models.nonlinear import Nonlinear
 from unnoise.results import Estimate, Forecast
 from unnoise.series import Series
 
@@ -27,10 +30,14 @@ PASSES = 3  # of `fit` and `smooth`
 class LearntEstimate(Estimate):
     """An estimate made while learning. `model` holds the last values learnt, and `params` lists them."""
 
-    model: Any = field(kw_only=True)
+    find_model: Callable[[], Any] = field(kw_only=True)
     params: dict[str, float] = field(kw_only=True)
     param_path: dict[str, np.ndarray] = field(kw_only=True)  # each value at each row
     param_sd: dict[str, np.ndarray] = field(kw_only=True)
+
+    @cached_property
+    def model(self) -> Any:
+        return self.find_model()
 
     def columns(self, states: bool = True) -> dict[str, np.ndarray]:
         table = super().columns(states)
@@ -48,8 +55,14 @@ class Lesson(NamedTuple):
     state: State
     rows: Rows
 
-    def learnt(self) -> Any:
-        return self.given.updated(self.learner.model.with_constants(self.learner.constants(self.state)))
+    @property
+    def learnt(self) -> Callable[[], Any]:
+        """What builds the model with the values reached so far."""
+        return partial(_filled, self.given, self.learner.model, self.learner.constants(self.state))
+
+
+def _filled(given: Any, functions: Nonlinear, constants: np.ndarray) -> Any:
+    return given.updated(functions.with_constants(constants))
 
 
 def _lesson(model: Model, series: Series, method: Online, passes: int) -> Lesson | None:
@@ -59,7 +72,7 @@ def _lesson(model: Model, series: Series, method: Online, passes: int) -> Lesson
         return None
     given, method = found
     functions = given.general(series)
-    learner, rows = Learner(functions, method, width_of_inputs(series)), rows_of(functions, series)
+    learner, rows = Learner.kept(functions, method, width_of_inputs(series)), rows_of(functions, series)
     state = learner.start(pretrained(given, learner, series))
     for _ in range((method.passes or passes) - 1):
         learner.run(state, rows)
@@ -72,7 +85,7 @@ def _estimate(lesson: Lesson, course: Course, series: Series) -> LearntEstimate:
     return LearntEstimate(
         *estimate_fields(course.track, series, lesson.learner.model),
         series=series,
-        model=lesson.learnt(),
+        find_model=lesson.learnt,
         params=dict(zip(names, course.values[-1].tolist(), strict=True)),
         param_path=dict(zip(names, series.restored(course.values).T, strict=True)),
         param_sd=dict(zip(names, series.restored(course.sd).T, strict=True)),
@@ -131,8 +144,21 @@ def fit(model: Model, series: Series, method: Online) -> Any:
 
 
 def forecast(model: Model, horizon: Horizon, method: Online) -> Forecast:
-    """Learn from the past, and forecast with the values reached."""
-    with naming_rows(horizon.past):
-        if lesson := _lesson(model, horizon.past, method, PASSES):
-            lesson.learner.run(lesson.state, lesson.rows)
-    return extended.forecast(lesson.learnt() if lesson else model, horizon)
+    """Learn from the past, and forecast with the values reached.
+
+    The last pass runs on through rows that lie ahead, since its bands include the doubt about those values.
+    """
+    with naming_rows(horizon.whole):
+        if not (lesson := _lesson(model, horizon.past, method, PASSES)):
+            return extended.forecast(model, horizon)
+        learner = lesson.learner
+        if not horizon.ahead:
+            learner.run(lesson.state, lesson.rows)
+            return extended.forecast(lesson.learnt(), horizon)
+        course = learner.filter(
+            lesson.state, rows_of(learner.model, horizon.whole, horizon.past.timeline.stamps is None)
+        )
+    plain = extended.forecast(lesson.learnt(), horizon)
+    wide = cut_forecast(horizon, _estimate(lesson, course, horizon.whole), np.zeros((1, 1)))
+    noise = plain.reading_sd**2 - plain.signal_sd**2
+    return replace(plain, cov=wide.cov, signal_sd=wide.signal_sd, reading_sd=np.sqrt(wide.signal_sd**2 + noise))

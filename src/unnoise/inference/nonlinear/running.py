@@ -244,28 +244,29 @@ class Runner:
         """The variance of each sensor's noise at each estimate."""
         model, noise = self.model, np.empty(rows.y.shape)
         if not callable(model.observation_cov):
-            lags = autocovariances(np.array(model.noise_ar))
-            return np.diagonal(model.observation_cov)[None] * (lags[0, 0] if lags is not None and lags.size else 1.0)
+            lags = autocovariances(np.array(model.noise_ar)) if model.noise_ar else None
+            return np.asarray(model.observation_cov.diagonal()[None] * (1.0 if lags is None else lags[0, 0]))
         found = Estimates(track.mean, track.cov, np.empty_like(noise), np.empty_like(noise))
         read_signal(self._space, self._signal, self.start().args, rows, found, noise)
         return noise
 
     def simulate(self, rows: Rows, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Draw states, signals and readings. Diffuse states start at their initial mean."""
-        stage, constants = self.stage, self.model.settings.start
-        prior = stage.prior(constants)
-        prior[1:][prior[1:] > INFINITE] = 0.0
-        state = first_state(stage, prior, constants)
+        stage, state = self.stage, self.start()
+        variances = state.memory[1 + stage.n : 1 + 2 * stage.n]
+        variances[variances > INFINITE] = 0.0
         states, y = rng.standard_normal((len(rows.y), stage.n)), rng.standard_normal(rows.y.shape)
         space = new_space(stage.n, y.shape[1], fixed=False)
         nonlinear.simulate(space, self._transition, self._observation, self._rule, *state, rows, states, y)
         raise_pending()
-        if not (finite := np.isfinite(states).all(axis=1) & np.isfinite(y).all(axis=1)).all():
+        if not (np.isfinite(states).all() and np.isfinite(y).all()):
+            finite = np.isfinite(states).all(axis=1) & np.isfinite(y).all(axis=1)
             raise ValueError(
                 f"the simulation stopped being finite at row {finite.argmin()}; check the model's functions"
             )
         for values, equation in ((states, stage.transition), (y, stage.observation)):
-            values[:, equation.angles] = wrapped(values[:, equation.angles])
+            for k in equation.angles.tolist():
+                values[:, k] = wrapped(values[:, k])
         found = Estimates(states, np.zeros((*states.shape, stage.n)), np.empty_like(y), np.empty_like(y))
         read_signal(space, self._signal, state.args, rows, found)
         track = as_track(stage, found, len(y), np.zeros(3))

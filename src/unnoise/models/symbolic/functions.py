@@ -36,7 +36,7 @@ class Signature(NamedTuple):
     def call(self, function: Callable[..., Any], named: dict[str, Any]) -> Any:
         """Arguments that are None are left to their defaults."""
         keywords = {name: named[name] for name in self.keywords if named[name] is not None}
-        return function(*[named[name] for name in self.positional], **keywords)
+        return function(*map(named.get, self.positional), **keywords)
 
     def evaluate(self, function: Callable[..., Any], named: dict[str, Any]) -> np.ndarray:
         if (result := self.call(function, named)) is None:
