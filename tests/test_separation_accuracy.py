@@ -104,6 +104,33 @@ def test_the_number_of_sources_is_found(n, channels, snr):
         assert un.separate(simulate(n, channels, snr, seed, unevenness=5).X).n_sources == n
 
 
+@pytest.mark.parametrize(("n", "channels", "snr", "samples"), [(2, 2, 10, 1000), (4, 8, 0, 5000), (3, 6, 0, 5000)])
+def test_calibration_of_the_count_of_weak_sources(n, channels, snr, samples):
+    cases = [simulate(n, channels, snr, seed, samples=samples) for seed in range(200, 212)]
+    counts = np.array([un.separate(case.X, method="ica").n_sources for case in cases])
+    assert np.sum(counts < n) <= 1
+    assert np.sum(counts > n) <= 2
+
+
+@pytest.mark.parametrize("snr", [12, 200])
+def test_skewed_sources_without_kurtosis(snr):
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        case = mix(((rng.random((2000, 3)) < 0.21) - 0.21) / 0.407, 3, snr, rng)
+        assert case.error(un.separate(case.X).sources) < 0.5 * case.error(case.mmse_outputs()) + 0.005
+
+
+@pytest.mark.parametrize("snr", [50, 200])
+@pytest.mark.parametrize("resting", ["each by itself", "all at once"])
+def test_sources_that_rest_at_one_value(resting, snr):
+    for seed in range(3):
+        rng = np.random.default_rng(seed)
+        active = rng.random((2000, 3)) < 0.03 if resting == "each by itself" else np.arange(2000)[:, None] > 1000
+        sources = rng.laplace(size=(2000, 3)) * active
+        case = mix(sources / sources.std(0), 3, snr, rng)
+        assert case.error(un.separate(case.X).sources) < 0.02
+
+
 def test_equal_crosstalk_is_not_taken_for_one_source_and_noise():
     case = simulate(5, 5, 200)
     assert case.error(un.separate(case.sources @ (np.eye(5) + 1)).sources) < 0.02
@@ -130,6 +157,42 @@ def test_calibration_of_the_expected_error(size, shapes):
         match = match_sources(found.sources, case.sources)
         claimed, actual = claimed + found.error_var[match.order], actual + match.mse
     assert_allclose(claimed, actual, rtol=0.15)
+
+
+@pytest.mark.parametrize("samples", [1000, 5000])
+def test_calibration_of_the_expected_error_where_noise_is_too_small_to_measure(samples):
+    totals = np.zeros(2)
+    for seed, snr in enumerate(np.linspace(5, 45, 80)):
+        n = 2 + seed % 3
+        case = simulate(n, n, snr, seed, [1, 0.7, 1.3, UNIFORM], samples)
+        if not (found := un.separate(case.X, n)).noise_modelled and not found.too_gaussian:
+            totals += found.error_var.sum(), case.error(found.sources)
+    assert 0.67 < totals[0] / totals[1] < 1.5
+
+
+@pytest.mark.parametrize(("size", "snr"), [((6, 6), 200), ((3, 6), 10)])
+def test_calibration_of_the_expected_error_of_plain_ica(size, snr):
+    cases = [simulate(*size, snr, seed, [1, 4]) for seed in range(20)]
+    found = [un.separate(case.X, size[0], method="ica") for case in cases]
+    actual = sum(case.error(one.sources) for case, one in zip(cases, found, strict=True))
+    assert_allclose(sum(one.error_var.sum() for one in found), actual, rtol=0.2)
+
+
+@pytest.mark.parametrize(("size", "rtol"), [((4, 8), 0.05), ((4, 4), 0.15)])
+def test_calibration_of_the_noise_variances(size, rtol):
+    cases = [simulate(*size, 10, seed, unevenness=3) for seed in range(12)]
+    ratios = [un.separate(case.X, size[0]).noise_cov.diagonal() / case.noise for case in cases]
+    assert_allclose(np.median(ratios), 1, rtol=rtol)
+
+
+@pytest.mark.parametrize("samples", [200, 3000])
+def test_calibration_of_the_warning_of_gaussian_sources(samples):
+    def warned(shapes):
+        cases = [simulate(3, 3, 200, seed, shapes, samples) for seed in range(60)]
+        return np.mean([bool(un.separate(case.X, 3, method="ica").too_gaussian) for case in cases])
+
+    assert warned([2, 2, UNIFORM]) >= 0.9
+    assert warned([UNIFORM]) <= 0.05
 
 
 def test_both_solvers_reach_the_solution_of_the_ica_equation():

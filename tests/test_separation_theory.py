@@ -85,7 +85,7 @@ def test_predicted_excess_of_ica_is_the_leading_term(compensate):
     assert_allclose(predicted.ica - predicted.mmse, actual - predicted.mmse, rtol=0.1)
 
 
-def test_ica_reaches_the_cramer_rao_floor():
+def test_calibration_of_the_cramer_rao_floor():
     predicted = [sep.predicted_mse(A, noise_at(snr), 4, samples=1000) for snr in (20, 30, 40)]
     assert_allclose([p.ica / p.mmse for p in predicted], [1.06, 1.56, 6.6], rtol=0.01)
     errors = []

@@ -82,9 +82,9 @@ def propagate(
                     column = load(cov, 0, (row + j if j < i else j * (j + 1) // 2 + i) * RUN)
                     store(work, COLUMN, j * RUN, column)
                     store(work, MEAN, j * RUN, load(work, MEAN, j * RUN) + move * column)
-                at = 0
                 for j in range(n):
-                    factor = shrink * load(work, COLUMN, j * RUN)
-                    for k in range(j + 1):
-                        store(cov, 0, at, load(cov, 0, at) - factor * load(work, COLUMN, k * RUN))
-                        at += RUN
+                    # In the last sweep, only the variances matter of the sources that have had their turn.
+                    factor, at = shrink * load(work, COLUMN, j * RUN), j * (j + 1) // 2
+                    for k in range(j if sweep == sweeps - 1 and j <= i else 0, j + 1):
+                        entry = (at + k) * RUN
+                        store(cov, 0, entry, load(cov, 0, entry) - factor * load(work, COLUMN, k * RUN))

@@ -86,12 +86,10 @@ def store(array: np.ndarray, row: int, column: int, value: Number) -> None:
 
 
 def _emit_sum(context: Any, builder: Any, sig: Any, args: Any) -> Any:
-    value = args[0]
-    while (half := value.type.count // 2) >= 1:
-        index = ir.VectorType(INT32, half)
-        low, high = (builder.shuffle_vector(value, value, index(list(range(k, k + half)))) for k in (0, half))
-        value = builder.fadd(low, high)
-    return builder.fpext(builder.extract_element(value, INT32(0)), ir.DoubleType())
+    single = ir.FloatType()
+    kind, name = ir.FunctionType(single, [single, _VECTOR]), f"llvm.vector.reduce.fadd.v{RUN}f32"
+    add = cgutils.get_or_insert_function(builder.module, kind, name)
+    return builder.fpext(builder.call(add, [single(-0.0), args[0]], fastmath=("reassoc",)), ir.DoubleType())
 
 
 @primitive(lambda x: types.float64, _emit_sum)

@@ -17,7 +17,7 @@ from .squares import invert
 COMPONENTS = 5
 PARAMETERS = 3 * COMPONENTS
 NARROWEST = 1e-3  # the least variance of a component
-MAX_SWEEPS = 8
+MAX_SWEEPS = 5
 # The columns of `table`: log2 height, mean, precision, and precision / (2 ln 2).
 HEIGHT, CENTRE, SHARPNESS, DECAY = range(4)
 # The rows of `shared`: the variance of a source given the sample and the other sites, the site's precision,

@@ -1,4 +1,4 @@
-"""The small matrices of source separation, for which a call of NumPy would cost more than the arithmetic."""
+"""The small arrays of source separation, for which a call of NumPy would cost more than the arithmetic."""
 
 import math
 
@@ -64,14 +64,18 @@ def orthonormalise(matrix: np.ndarray, work: np.ndarray, swaps: np.ndarray) -> N
 
 
 @lean_kernel
-def invert_pairs(curvature: np.ndarray, out: np.ndarray) -> None:
-    """Write the first row of the inverse of [[h_ij, 1], [1, h_ji]], made positive definite, to out[:, i, j]."""
+def invert_pairs(curvature: np.ndarray, scales: bool, out: np.ndarray) -> None:
+    """Write the first row of the inverse of [[h_ij, 1], [1, h_ji]], made positive definite, to out[:, i, j].
+
+    The diagonal gets 1 / (1 + h_ii) with `scales`, and 0 without.
+    """
     for i in range(len(curvature)):
         for j in range(len(curvature)):
             a, b = curvature[i, j], curvature[j, i]
             lift = max(LEAST_CURVATURE - 0.5 * (a + b - math.sqrt((a - b) * (a - b) + 4.0)), 0.0)
             factor = 0.0 if i == j else 1.0 / ((a + lift) * (b + lift) - 1.0)
             out[0, i, j], out[1, i, j] = (b + lift) * factor, -factor
+        out[0, i, i] = scales / max(1.0 + curvature[i, i], 0.3)
 
 
 @lean_kernel

@@ -6,7 +6,7 @@ import numpy as np
 
 from unnoise.separation.blocks import chunks
 from unnoise.separation.gaps import learning_rows
-from unnoise.separation.matrices import inverse
+from unnoise.separation.matrices import identity, inverse
 
 MAX_CHANNELS = 256
 SUSPECT = 1e-4  # a channel that adds a smaller share of its variance to the others may add only rounding error
@@ -30,16 +30,20 @@ class Channels:
         return np.asarray((vectors * np.maximum(values, EPSILON) ** -0.5) @ vectors.T / sd)
 
 
-def _moments(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    sample = np.sort(table[:: max(1, len(table) // 16)], axis=0)
-    m, shift = table.shape[1], sample[len(sample) // 2]
+def moments(*tables: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and covariance of the columns of some tables of the same length."""
+    rows = len(tables[0])
+    sample = np.sort(np.concatenate([table[:: max(1, rows // 16)] for table in tables], axis=1), axis=0)
+    m, shift = sample.shape[1], sample[len(sample) // 2]
     total, products = np.zeros(m), np.zeros((m, m))
-    for rows in chunks(table):
-        part = np.subtract(table[rows].T, shift[:, None], order="C")
+    for chunk in chunks(tables[0]):
+        pieces = [table[chunk].T for table in tables]
+        part = np.concatenate(pieces, out=np.empty((m, pieces[0].shape[1])))
+        part -= shift[:, None]
         total += part.sum(1)
         products += part @ part.T
-    offset = total / len(table)
-    return shift + offset, products / len(table) - offset * offset[:, None]
+    offset = total / rows
+    return shift + offset, products / rows - offset * offset[:, None]
 
 
 def _varies(mean: np.ndarray, cov: np.ndarray) -> np.ndarray:
@@ -102,9 +106,9 @@ def screen(table: np.ndarray, names: tuple[str, ...], rng: np.random.Generator) 
     _check_size(*table.shape)
     m, rows, read = table.shape[1], table, 1.0
     present, reasons = np.arange(m), {}
-    mean, cov = _moments(table)
+    mean, cov = moments(table)
     if _plainly_independent(mean, cov):
-        return Channels(present, mean, cov, np.eye(m), {}, read), table
+        return Channels(present, mean, cov, identity(m), {}, read), table
     if np.isnan(mean).any():
         counts = len(table) - np.isnan(table).sum(0)
         low, high = np.fmin.reduce(table), np.fmax.reduce(table)
@@ -113,7 +117,7 @@ def screen(table: np.ndarray, names: tuple[str, ...], rng: np.random.Generator) 
         present, mean = np.setdiff1d(present, list(reasons)), np.nan_to_num(low)
         if len(present):
             rows, read = learning_rows(table, present, rng)
-            mean[present], cov = _moments(rows)
+            mean[present], cov = moments(rows)
     varies = _varies(mean[present], cov) if len(present) else np.zeros(0, bool)
     if not varies.any():
         raise ValueError(

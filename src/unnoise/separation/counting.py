@@ -35,14 +35,13 @@ def _hides_another(search: Search, n: int, weight: float) -> bool:
     """Whether a source is left among the spare channels.
 
     The tests of n sources spread their power over every way to fail. Here chance passes each step about one time in
-    twenty: a hint in the covariance, and then the gain from exactly one source more. No hint is needed where there
-    is no room for one, or where the weakest source is itself half noise.
+    twenty: a hint in the covariance, and then the gain from exactly one source more. No hint is needed with one
+    spare channel, or with few if the weakest source is itself half noise.
     """
     spare, analysis = search.m - n, search.analysis
-    hinted = (
-        analysis.misfit(n) * weight > 2 * spare and (analysis.misfit(n) - analysis.misfit(n + 1)) * weight > 2 * spare
-    )
-    if not (hinted or spare == 1 or analysis.factors(n).drowning > 0.45):
+    hint, misfit = 2 * spare / weight, analysis.misfit(n)
+    suspect = spare == 1 or (freedom(search.m, n) < search.m and analysis.factors(n).drowning > 0.45)
+    if not (suspect or (misfit > hint and misfit - analysis.misfit(n + 1) > hint)):
         return False
     return _gain(search, n, n + 1) > spare + 2.7 * math.sqrt(spare)
 
@@ -54,7 +53,9 @@ def _fewest(search: Search, outputs: np.ndarray, statistics: np.ndarray, shaped:
         # Noise need not be Gaussian. It is noise if ICA, too, keeps it apart from the factors.
         factors, ample = search.analysis.factors(n), freedom(m, n) >= m
         apart = np.sort(((outputs @ factors.subspace.T) ** 2).sum(1))[-n:].mean() > 0.9
-        if (apart and (ample or factors.drowning < CLEAR)) or (ample and shaped <= n and enough):
+        # ICA may also count the same sources by itself, beyond all doubt.
+        agreed = shaped == n > 1 and statistics[-n] > 10 * chance_limit(m - n)
+        if (apart and (ample or agreed or factors.drowning < CLEAR)) or (ample and shaped <= n and enough):
             return n
         candidates = [k for k in (n, n + 1) if k >= shaped and freedom(m, k) >= 0]
     elif shaped > 0:
@@ -74,5 +75,5 @@ def count_sources(search: Search, read: float) -> int:
     n = _fewest(search, outputs[order], statistics[order], shaped, weight)
     # With many more shaped outputs than sources the noise is not Gaussian, and any further source would gain.
     while shaped - 1 <= n < m and _hides_another(search, n, weight):
-        n += 1
+        n = n + 1 if n + 2 < m else m  # so close to the noise, one spare channel cannot be told from a source
     return n

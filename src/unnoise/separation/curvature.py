@@ -7,7 +7,7 @@ from unnoise._kernels.squares import NOISE_SPREAD
 from unnoise.separation.densities import Prior
 from unnoise.separation.energy import Energy
 from unnoise.separation.geometry import REPULSION, Geometry, split
-from unnoise.separation.matrices import PairSolver, diagonal, inverse
+from unnoise.separation.matrices import PairSolver, diagonal, identity, inverse
 
 # The likelihood is far from quadratic in a mixture's parameters, so their weak directions are made to look stiffer.
 DAMPING = 0.01
@@ -17,8 +17,8 @@ class Stiffness:
     """What the priors and the damping add to the curvature, wherever the search is."""
 
     def __init__(self, prior: Prior, m: int, rows: float) -> None:
-        self.density = prior.precision / rows + DAMPING * np.eye(PARAMETERS)
-        self.noise = (np.eye(m) * (1 / NOISE_SPREAD**2 + 0.1 / m) - 1 / (m * NOISE_SPREAD**2)) / rows
+        self.density = prior.precision / rows + DAMPING * identity(PARAMETERS)
+        self.noise = (identity(m) * (1 / NOISE_SPREAD**2 + 0.1 / m) - 1 / (m * NOISE_SPREAD**2)) / rows
         self.repulsion = REPULSION / rows
 
 
@@ -43,7 +43,7 @@ class Curvature:
         blur_weight = single[:, -1, -1] - np.vecdot(single[:, -1, :-1], self.single_follow)
 
         # Pairs of sources: noise turns each Wiener output towards the others, and makes them depend on each other.
-        self.pairs = PairSolver((1 + excess).repeat(n, 1))
+        self.pairs = PairSolver((1 + excess).repeat(n, 1), scales=False)
         rotated = leaks.T @ geometry.vectors
         turns = geometry.root_change(rotated[:, :, None] * rotated[:, None]) * stretch
         turns.reshape(m, -1)[:, :: n + 1] = 0
@@ -56,13 +56,13 @@ class Curvature:
         schur += 0.5 * (np.square(weighted.T @ weighted) - squares.T @ squares)
         schur += (self.blur.T * np.maximum(blur_weight, 0)) @ self.blur
         schur += stiffness.repulsion * np.square(relaxed @ relaxed.T) + stiffness.noise
-        diagonal(schur)[:] += 0.5 * np.abs(by_noise)
         if m > n:
             schur += 0.5 * np.square(geometry.axes.T @ geometry.residual @ geometry.axes)
             leftover = geometry.axes - geometry.loadings @ leaks
             self.leftover = leftover @ leftover.T
             self.strength = (geometry.vectors / (geometry.roots**4 + 0.01)) @ geometry.vectors.T
-        self.noise_inverse = inverse(schur)
+        self.noise_information = schur
+        self.noise_inverse = inverse(schur + identity(m) * (0.5 * np.abs(by_noise)))
 
     def solve(self, vector: np.ndarray) -> np.ndarray:
         loadings = self.geometry.loadings

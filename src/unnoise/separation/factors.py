@@ -12,7 +12,7 @@ import numpy as np
 
 from unnoise._kernels.squares import NOISE_SPREAD, noise_prior
 from unnoise.separation.ascent import ascend
-from unnoise.separation.matrices import diagonal, inverse
+from unnoise.separation.matrices import diagonal, identity, inverse
 
 
 class Factors(NamedTuple):
@@ -66,7 +66,7 @@ class FactorAnalysis:
 
     def factors(self, n: int) -> Factors:
         if n == self.m:
-            return Factors(np.ones(n), np.eye(n), 1.0)
+            return Factors(np.ones(n), identity(n), 1.0)
         noise = np.exp(self._climb(n, self._rough(n).position, 0.0).position)
         directions, singular, _ = np.linalg.svd(self.sensors * np.sqrt(noise))
         return Factors(noise, directions.T[self.m - n :], float(singular[self.m - n] ** 2))

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from unnoise.separation.matrices import inverse
+from unnoise.separation.matrices import identity, inverse
 
 
 def arrangement(correlations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -26,7 +26,7 @@ class Found(NamedTuple):
     def precision(self, sensors: np.ndarray) -> np.ndarray:
         """The inverse of the channels' covariance."""
         if self.mixtures is None:
-            return np.eye(len(sensors))
+            return identity(len(sensors))
         return inverse(self.mixing @ self.mixing.T + sensors * self.noise @ sensors.T)
 
     def sizes(self) -> np.ndarray:
@@ -34,7 +34,7 @@ class Found(NamedTuple):
         return np.asarray(np.sqrt(1 + np.vecdot(self.demixing, self.demixing - self.mixing.T)))
 
     def arranged(self, order: np.ndarray, signs: np.ndarray) -> "Found":
-        turn, mixtures = np.eye(len(order))[order] * signs[:, None], None
+        turn, mixtures = identity(len(order))[order] * signs[:, None], None
         if self.mixtures is not None:
             mixtures = self.mixtures[:, order]
             mixtures[1] *= signs[:, None]

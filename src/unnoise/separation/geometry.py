@@ -33,7 +33,7 @@ class Geometry:
         else:
             basis, triangle = np.linalg.qr(loadings, "complete")
             within, log_det = inverse_and_log_det(triangle[:n])
-            outside, log_noise_det = inverse_and_log_det(np.linalg.qr(self.axes.T @ basis[:, n:], "r"))
+            outside, log_noise_det = inverse_and_log_det(np.linalg.qr(self.axes.T @ basis[:, n:]).R)
             rest, pseudo = outside.T @ basis[:, n:].T, within @ basis[:, :n].T
             self.residual = rest.T @ rest  # the precision of what the loadings cannot explain
             self.unmixing = pseudo - pseudo @ self.axes @ (rest @ self.axes).T @ rest

@@ -6,83 +6,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from unnoise._kernels.sources import COST, LOPSIDED, PRECISION, PULL, SLOPE
+from unnoise._kernels.sources import COST, PRECISION, PULL
 from unnoise.separation.ascent import ascend, first_point
 from unnoise.separation.blocks import Blocks
-from unnoise.separation.matrices import PairSolver, diagonal, inverse, inverse_and_log_det, orthonormal, unit_rows
-from unnoise.separation.scores import (
-    averages,
-    contrasts_of,
-    description,
-    learn_contrasts,
-    learn_shapes,
-    robust_contrasts,
-)
-
-SKEW_WEIGHT = 0.1  # makes the score y^2 about as noisy as the robust one
+from unnoise.separation.matrices import PairSolver, identity, inverse_and_log_det, unit_rows
+from unnoise.separation.scores import averages, contrasts_of, learn_contrasts, learn_shapes
 
 
 class Solution(NamedTuple):
     unmixing: np.ndarray  # (sources, whitened channels); each output has unit variance
     kappas: np.ndarray  # as far as the scores make use of them
     converged: bool
-
-
-def _lopsided(blocks: Blocks, unmixing: np.ndarray, rivals: np.ndarray | float) -> np.ndarray:
-    """Which outputs are skewed beyond chance, and pinned down by that better than by scores of these precisions."""
-    return np.asarray(description(blocks, unmixing)[LOPSIDED] > np.maximum(np.abs(rivals), 30 / blocks.rows))
-
-
-def _fixed_point(
-    blocks: Blocks, rotation: np.ndarray, white: np.ndarray, skew: float | None, tick: Callable[[], None]
-) -> tuple[np.ndarray, np.ndarray, bool]:
-    """Hyvarinen's steps, which need not know the kind of each source. `white` whitens these blocks.
-
-    With `skew`, an output takes the score y^2 where that beats this share of the symmetric score's precision; at 0
-    they all take it, and only the skewed ones need settle.
-    Also returns those precisions, and whether the steps settled.
-    """
-    contrasts, change = robust_contrasts(len(rotation)), 1.0
-    for _ in range(40):
-        tick()
-        means, products = averages(blocks, rotation @ white, contrasts, 1 if skew is None else 3)
-        cross = products[0]
-        diagonal(cross)[:] -= means[SLOPE]
-        watched: np.ndarray | slice = slice(None)
-        if skew is not None:
-            chosen = _lopsided(blocks, rotation @ white, skew * means[PRECISION])
-            chosen, watched = (chosen, watched) if skew else (watched, chosen)
-            cross[chosen] = SKEW_WEIGHT * products[2, chosen]
-        turn = orthonormal(cross)
-        rotation = turn @ rotation
-        before, change = change, 1 - min(map(abs, turn.diagonal()[watched].tolist()), default=1.0)
-        if change < 1e-5 or change < before < 1e-3:  # steps are short near a saddle too, but there they grow
-            return rotation, means[PRECISION], True
-    return rotation, means[PRECISION], False
-
-
-def _rotate(
-    blocks: Blocks, rotation: np.ndarray, white: np.ndarray, tick: Callable[[], None]
-) -> tuple[np.ndarray, bool]:
-    """The symmetric score can settle on mixtures of skewed sources. Skewness alone leads away from those."""
-    rotation, precisions, settled = _fixed_point(blocks, rotation, white, None, tick)
-    if _lopsided(blocks, rotation @ white, precisions).any():
-        for skew in 0.0, 1.0:
-            rotation, _, settled = _fixed_point(blocks, rotation, white, skew, tick)
-    return rotation, settled
-
-
-def rotate(blocks: Blocks, start: np.ndarray, tick: Callable[[], None]) -> np.ndarray:
-    """A rough orthogonal solution, from a sample of the rows if that settles."""
-    rotation, sample, identity = orthonormal(start), blocks.head(max(4000, 300 * len(start))), np.eye(len(start))
-    if sample is not blocks:
-        root = np.linalg.cholesky(sample.second_moments() + 1e-3 * identity)
-        white = inverse(root)
-        rotation, settled = _rotate(sample, orthonormal(rotation @ root), white, tick)
-        rotation = orthonormal(rotation @ white)
-        if settled:
-            return rotation
-    return _rotate(blocks, rotation, identity, tick)[0]
 
 
 class Likelihood:
@@ -107,11 +41,9 @@ class Unmixing:
     def __init__(self, matrix: np.ndarray, cost: float, products: np.ndarray) -> None:
         self.matrix, self.position = matrix, matrix.ravel()
         self.mixing, log_det = inverse_and_log_det(matrix)
-        self.value, self.relative = log_det - cost, -products[0]
-        diagonal(self.relative)[:] += 1
+        self.value, self.relative = log_det - cost, identity(len(matrix)) - products[0]
         self.gradient = (self.relative @ self.mixing.T).ravel()
-        self.pairs = PairSolver(products[1])
-        diagonal(self.pairs.own)[:] = 1 / np.maximum(1 + products[1].diagonal(), 0.3)
+        self.pairs = PairSolver(products[1], scales=True)
 
     def solve(self, vector: np.ndarray) -> np.ndarray:
         return np.asarray(self.pairs(vector.reshape(self.matrix.shape) @ self.matrix.T) @ self.matrix).ravel()
@@ -164,7 +96,7 @@ def solve_ica(
         contrasts, precisions = learn_contrasts(blocks, unmixing)
         for _ in range(4):
             rough = solver(Likelihood(blocks, contrasts), unmixing, 300 * tolerance, tick)[0]
-            if np.may_share_memory(rough, unmixing):  # no step was taken
+            if (rough == unmixing).all():
                 break
             unmixing = unit_rows(rough)
             flat = (contrasts[0] > 2).tolist()

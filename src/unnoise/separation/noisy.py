@@ -14,7 +14,7 @@ from unnoise.separation.densities import Prior, mixtures_of, starting_densities
 from unnoise.separation.energy import FreeEnergy
 from unnoise.separation.geometry import REPULSION, SILENCE, Geometry, split
 from unnoise.separation.ica import Solution
-from unnoise.separation.matrices import diagonal, inverse, unit_rows
+from unnoise.separation.matrices import identity, inverse, unit_rows
 
 
 class Problem:
@@ -65,9 +65,7 @@ class NoisyFit:
         by_unmixing = geometry.root @ energy.by_wiener - unmixing @ cov
         by_error = energy.by_error + geometry.root_change(vectors.T @ energy.by_wiener @ unmixing.T @ vectors)
         by_error = by_error + by_error.T - (vectors * (2 * REPULSION / rows / (1 - geometry.shares))) @ vectors.T
-        relative = by_unmixing @ unmixing.T + by_error @ error
-        diagonal(relative)[:] += 1
-        by_loadings = -unmixing.T @ relative
+        by_loadings = -unmixing.T @ (identity(len(error)) + by_unmixing @ unmixing.T + by_error @ error)
         by_noise = 0.5 * np.vecdot(leaks.T, leaks.T @ by_error)
         by_noise += self.by_noise_prior / rows
         if self.problem.m > self.problem.n:
@@ -97,11 +95,12 @@ class NoisyFit:
 
     def noise_doubt(self) -> float:
         """The standard error of the mean log noise variance."""
-        return math.sqrt(max(self.curvature.noise_inverse.sum(), 0) / self.problem.rows) / self.problem.m
+        return math.sqrt(max(inverse(self.curvature.noise_information).sum(), 0) / self.problem.rows) / self.problem.m
 
 
 def _climb(problem: Problem, start: np.ndarray, tick: Callable[[], None]) -> NoisyFit:
-    fit, fit.converged = ascend(problem, start, problem.tolerance, 400, tick)
+    fit, converged = ascend(problem, start, problem.tolerance, 400, tick)
+    fit.converged = converged
     return fit
 
 
@@ -144,7 +143,8 @@ def evidence_of_noise(fit: NoisyFit, noiseless: NoisyFit) -> float:
 
 def noiseless_rival(fit: NoisyFit, tick: Callable[[], None]) -> NoisyFit | None:
     """The best fit without noise, if the data cannot tell that there is any."""
-    if fit.problem.m > fit.problem.n or fit.noise_doubt() < 0.15 or fit.geometry.shares[-1] > 0.55:
+    drowned = fit.geometry.shares[-1] > 0.55 and fit.problem.rows >= 150  # with fewer rows the prior alone can do that
+    if fit.problem.m > fit.problem.n or drowned or fit.noise_doubt() < 0.15:
         return None
     rival = _climb(fit.problem, _silenced(fit), tick)
     return rival if evidence_of_noise(fit, rival) < 1 else None

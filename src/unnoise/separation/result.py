@@ -86,7 +86,8 @@ class Separation:
             chosen[self.names.index(source) if isinstance(source, str) else int(source)] = True
         if denoise:
             return np.asarray(self.mean + self.sources[:, ~chosen] @ self.mixing[:, ~chosen].T)
-        return np.asarray(self.readings - np.nan_to_num(self.sources[:, chosen]) @ self.mixing[:, chosen].T)
+        unwanted = np.nan_to_num(self.sources[:, chosen], copy=False) @ self.mixing[:, chosen].T
+        return np.subtract(self.readings, unwanted, out=unwanted)
 
     def columns(self) -> dict[str, np.ndarray]:
         return dict(zip(self.names, self.sources.T, strict=True))

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from unnoise.separation.channels import moments
 from unnoise.separation.known import checked_mixture, mmse_demixer
 from unnoise.series import as_floats, as_table
 
@@ -34,11 +35,13 @@ def match_sources(estimated: Any, true: Any) -> Match:
     outputs, sources = as_table(estimated, "estimated")[0], as_table(true, "true")[0]
     if len(outputs) != len(sources):
         raise ValueError(f"estimated has {len(outputs)} rows and true has {len(sources)}; give the same samples")
-    seen = ~(np.isnan(outputs).any(1) | np.isnan(sources).any(1))
-    if np.count_nonzero(seen) < 2 or not (sd := sources[seen].std(0)).all():
+    n, cov = sources.shape[1], moments(sources, outputs)[1]
+    if np.isnan(cov).any() and (seen := ~(np.isnan(outputs).any(1) | np.isnan(sources).any(1))).any():
+        cov = moments(sources[seen], outputs[seen])[1]
+    if not (cov.diagonal()[:n] > 0).all() or np.isnan(cov).any():
         raise ValueError("each true source must vary over the rows that both arrays have")
-    outputs, sources = (values[seen] - values[seen].mean(0) for values in (outputs, sources))
-    match = _assign(sources.T @ outputs / len(sources) / sd[:, None], outputs.var(0))
+    sd = np.sqrt(cov.diagonal()[:n])
+    match = _assign(cov[:n, n:] / sd[:, None], cov.diagonal()[n:])
     return match._replace(gain=match.gain * sd)
 
 

@@ -1,5 +1,6 @@
 """From whitened samples to a fitted mixture: the start from ICA, and the plain or noisy fit."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -10,8 +11,8 @@ from unnoise.separation.channels import Channels
 from unnoise.separation.factors import FactorAnalysis, Factors, freedom
 from unnoise.separation.found import Found
 from unnoise.separation.gaussianity import first_stretch, memory, non_gaussianity, too_gaussian
-from unnoise.separation.ica import Solution, Solver, quasi_newton, rotate, solve_ica
-from unnoise.separation.matrices import inverse, unit_rows
+from unnoise.separation.ica import Solution, Solver, quasi_newton, solve_ica
+from unnoise.separation.matrices import identity, inverse, unit_rows
 from unnoise.separation.noisy import (
     NoisyFit,
     agrees_with_ica,
@@ -21,11 +22,16 @@ from unnoise.separation.noisy import (
     fit_noisy,
     noiseless_rival,
 )
+from unnoise.separation.rotation import rotate
 from unnoise.separation.scores import learn_shapes
 
-# Noise for which the data hold no evidence may still be there. Over signal-to-noise ratios from 5 to 45 dB it is on
-# average this share of what the noisy fit finds.
-UNSEEN_NOISE = 0.4
+
+def _unseen_share(rows: int) -> float:
+    """Noise for which the data hold no evidence may still be there, as this share of what the noisy fit finds.
+
+    That is its average in simulations over signal-to-noise ratios from 5 to 45 dB.
+    """
+    return min(1.0, math.cbrt(250 / rows))
 
 
 class Start(NamedTuple):
@@ -120,5 +126,5 @@ class Search:
         if beats_ica(rival, solution):
             solution = Solution(unit_rows(rival.geometry.unmixing), fit.kappas, rival.converged)
         evidence = max(evidence_of_noise(fit, rival), 0.0)
-        feared = geometry.noise * (UNSEEN_NOISE + (1 - UNSEEN_NOISE) * evidence)
-        return self._linear(solution, np.eye(n), geometry.noise * evidence, feared)
+        feared = geometry.noise * (evidence + (1 - evidence) * _unseen_share(self.blocks.rows))
+        return self._linear(solution, identity(n), geometry.noise * evidence, feared)
