@@ -108,6 +108,14 @@ def test_an_autoregression_that_has_no_form_between_its_steps(tmp_path):
     assert_allclose(table["v_estimate"], un.filter(model, y, method=un.Robust()).signal)
 
 
+def test_calibration_of_readings_that_come_in_coarse_steps(tmp_path):
+    rng = np.random.default_rng(100)
+    truth = 0.02 * rng.normal(size=2000).cumsum()
+    table = watched(tmp_path, lines_of(np.round(truth + 0.05 * rng.normal(size=2000)))).table
+    assert np.mean(((table["v_lower"] < truth) & (truth < table["v_upper"]))[400:]) > 0.92
+    assert not watched(tmp_path, lines_of(1 * (rng.random(1000) < 0.1))).table["v_outlier"].any()
+
+
 def test_a_stuck_sensor_is_followed_when_it_revives(tmp_path):
     truth, y = signal(1500, seed=2)
     y[300:1000] = y[299]

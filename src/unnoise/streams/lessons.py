@@ -11,11 +11,12 @@ from unnoise.inference import engine, verbs
 from unnoise.inference.learnt import Fit
 from unnoise.inference.robust import Robust
 from unnoise.inference.robust.events import Search
-from unnoise.inference.robust.pardons import resolution
+from unnoise.inference.robust.rounding import flicker_variances, resolution
 from unnoise.inference.selection import select_model
 from unnoise.models import structural
 from unnoise.models.components import Seasonal
 from unnoise.models.parameters import Free
+from unnoise.models.structural import Structural
 from unnoise.series import Series
 from unnoise.streams.pieces import needs_grid
 
@@ -28,24 +29,35 @@ def _has_noise(model: Any, series: Series) -> bool:
 
 
 def fitted(model: Any, series: Series, robust: bool) -> Fit:
-    """The fit of this model, or for None that of the one that predicts best and takes any time."""
-    if model is None:
-        fit: Fit = select_model(series, robust=robust)
-        if not needs_grid(fit.model) and _has_noise(fit.model, series):
-            return fit
-        seasons = [part for part in fit.model.components if isinstance(part, Seasonal)]
-        model = with_free_noise(replace(fit.model, components=(*structural.local_trend().components, *seasons)))
     fit = verbs.fit(model, series, method=Robust() if robust and model.family == "linear" else None)
     return fit if _has_noise(fit.model, series) else verbs.fit(model, series)
 
 
-def with_free_noise(model: Any) -> Any:
+def learnt(like: Any, series: Series, robust: bool) -> Fit:
+    """The fit of a model that takes any time: with the components of `like`, or else with those that predict best."""
+    fit = select_model(series, robust=robust) if like is None else fitted(_with_free_noise(like), series, robust)
+    seasons = [part for part in fit.model.components if isinstance(part, Seasonal)]
+    if series.error_var is None and (least := _rounding_variance(series.y) ** 0.5) > fit.model.noise_sd:
+        level = _with_free_noise(Structural((*structural.local_level().components, *seasons)))
+        return fitted(replace(level, noise=(least,)), series, robust)
+    if needs_grid(fit.model) or not _has_noise(fit.model, series):
+        return fitted(_with_free_noise(Structural((*structural.local_trend().components, *seasons))), series, robust)
+    return fit
+
+
+def _with_free_noise(model: Any) -> Any:
     """A sum of the same components, with every noise level to be learnt again."""
     parts = [
         replace(part, settings=tuple((name, Free() if name.endswith("_sd") else own) for name, own in part.settings))
         for part in model.components
     ]
     return replace(model, components=tuple(parts), noise=(Free(),))
+
+
+def _rounding_variance(y: np.ndarray) -> float:
+    """The least noise of readings that come in whole steps. A spike, or a switch that went on and off, shows none."""
+    step, changes = resolution(y)[0], np.abs(np.diff(y[y == y]))
+    return float(max(flicker_variances(y)[0], step**2 / 12 * (np.isclose(changes, step, atol=0).sum() > 2)))
 
 
 def never_rigid(fit: Fit, series: Series) -> Any:
@@ -87,5 +99,6 @@ def doubt(fit: Fit, series: Series, robust: bool, signal: np.ndarray, sd: np.nda
             weights.append(weight)
     with np.errstate(invalid="ignore"):
         lacking = (np.average(squares, 0, weights) - sd**2)[len(sd) // 2 :] if weights else 0.0
-    rounding = resolution(series.y)[0] ** 2 / 12 - getattr(fit.model, "noise_sd", math.inf) ** 2
+    step, noise = resolution(series.y)[0], getattr(fit.model, "noise_sd", math.inf)
+    rounding = step**2 / 12 * (noise < 0.45 * step)  # with so little noise it does not average out
     return float(max(np.median(np.nan_to_num(lacking, posinf=0.0, neginf=0.0)), rounding, 0.0))

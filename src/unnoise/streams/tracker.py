@@ -20,6 +20,7 @@ from unnoise.streams.stretch import Stretch
 FIRST_FIT = 12  # readings; the model is learnt anew each time that their number doubles
 MAX_BLANKS = 256  # rows on end without a reading that are kept to learn from
 _TRUSTED = 48  # a model learnt from fewer readings raises no flags
+_CHOOSE_AGAIN = 1.3  # components are slow to choose, and are kept until the stream is so many times as long
 _AHEAD = 1 << 13  # rows offered to the filter as one run
 _SINGLY = 16  # rows taken one by one after a run has stopped short
 SIGNAL, SD, OUTLIER, CHANGE = range(4)  # the columns of what is found
@@ -150,10 +151,12 @@ class Tracker:
         try:
             series = prepare(*rows[:3])
             if np.nanmin(rows.y) < np.nanmax(rows.y) or rows.error_sd is not None:
-                choose = model is None or self.total >= 1.3 * self.chosen_at
-                form = self.model or (None if choose else lessons.with_free_noise(model))
-                fit, self.chosen_at = lessons.fitted(form, series, self.robust), self.chosen_at if form else self.total
-                model = fit.model if self.model else lessons.never_rigid(fit, series)
+                if self.model is not None:
+                    model = (fit := lessons.fitted(self.model, series, self.robust)).model
+                else:
+                    like = None if self.total >= _CHOOSE_AGAIN * self.chosen_at else model
+                    model = lessons.never_rigid(fit := lessons.learnt(like, series, self.robust), series)
+                    self.chosen_at = self.total if like is None else self.chosen_at
         except ValueError as error:
             if model is None and self.seen == self.learn:
                 warnings.warn(f"no model could be learnt yet, so the estimates are the readings: {error}", stacklevel=2)
