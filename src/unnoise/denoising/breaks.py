@@ -121,7 +121,7 @@ def refined(levels: Levels, y: np.ndarray, surprises: Callable[[np.ndarray], np.
     slopes = np.array(
         [before - surprises(calm - levels.spread_over_rows(row)) for row in nudge * np.eye(len(levels.values))]
     )
-    if not np.isfinite(slopes).all():
+    if not (np.isfinite(slopes).all() and slopes.any()):
         return levels
     information = slopes @ slopes.T
     information += 1e-10 * information.max() * np.eye(len(slopes))  # a random walk says nothing of a common level

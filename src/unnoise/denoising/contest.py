@@ -128,7 +128,7 @@ class Contest:
         if len(levels.values) == 1 or not able:
             return levels
         best = min(able, key=lambda candidate: candidate.penalised)
-        return refined(levels, y, best.surprises, 1e-4 * best.units.scale)
+        return refined(levels, y, best.surprises, max(1e-4 * best.units.scale, 1e3 * np.spacing(np.nanmax(np.abs(y)))))
 
     def outliers(self, y: np.ndarray) -> np.ndarray:
         """The sizes of those that the favourite sees, in standard deviations; 0 in other rows."""
@@ -144,7 +144,8 @@ class Contest:
             return
         z, seen = units.standardise(y), np.count_nonzero(y == y)
         directions, simpler = predictable_directions(z), list[Candidate]()
-        curved = bool(self.candidates) and self._favourite().shape.hidden > 0
+        leader = self._favourite().shape if self.candidates else None
+        curved = leader is not None and leader.hidden > 0
         if len(y) >= _SHORT:
             self._keep_best_twin()
         for shape in SHAPES:
@@ -159,7 +160,9 @@ class Contest:
             candidate = self.candidates[shape]
             whole = candidate.contending or (shape.order <= 4 and not shape.hidden)
             if whole or not last:
-                self._refit(candidate, units, z if whole else _latest(z, TRIAL), simpler, directions)
+                patient = (not shape.hidden and shape.order <= 9) or (shape == leader and len(y) >= _SHORT)
+                iterations = 30 if patient else 12 if candidate.contending else 4
+                self._refit(candidate, units, z if whole else _latest(z, TRIAL), simpler, directions, iterations)
                 simpler.append(candidate)
             fitted = candidate.fitted
             least = shape.order + 3 + shape.hidden  # values that count even where the prior holds them at zero
@@ -168,7 +171,13 @@ class Contest:
             )
 
     def _refit(
-        self, candidate: Candidate, units: Units, z: np.ndarray, simpler: list[Candidate], directions: np.ndarray
+        self,
+        candidate: Candidate,
+        units: Units,
+        z: np.ndarray,
+        simpler: list[Candidate],
+        directions: np.ndarray,
+        iterations: int,
     ) -> None:
         fitter, shape, starts = candidate.fitter, candidate.shape, candidate.points(units)
         nested = [c for c in simpler if c.shape.order <= shape.order and c.shape.hidden <= shape.hidden]
@@ -185,7 +194,6 @@ class Contest:
                 starts.append((picked_start if len(z) < _SHORT else random_start)(fitter, z, self._rng))
             ranked = sorted(ranked + fitter.ranked(starts, z), key=itemgetter(0))
         decay = candidate.fitted.decay if candidate.fitted else np.ones(shape.n_weights)
-        iterations = 30 if not shape.hidden and shape.order <= 9 else 12 if candidate.contending else 4
         descents = (fitter.descend(point, z, decay, iterations, most_noise(z)) for _, point in ranked)
         candidate.fitted = next(filter(None, descents), None)
         candidate.units, candidate.reached = units, None
