@@ -27,12 +27,15 @@ _KIND_PRIOR = 2.0  # changes' worth of belief in the usual kinds
 _DECISIVE = 200.0  # a lead in log-likelihood that no better memory would undo
 _WORTH_A_LOOK = 0.3  # the least probability of any change for which its time is worked out finely
 _HOPELESS, _SETTLED = 15.0, 1.5  # a lag behind another search, and a gain in a round, that end a search
+_FEW = 3  # changes; more may be noise with a long memory in disguise
+_RARE = 0.005  # a rate of changes too low to pass for the noise's memory
 _WORTHWHILE = 0.3  # the least gain in log-likelihood for a rung
 # White noise on top of a slow autoregression can pass for any run of small steps, so it must gain this much, and
 # this much more for each row.
 _WHITE_PRICE = 5.5, 0.004
 _CAUTION = 3.0  # times the memory: fitted together with changes it comes out too short, which flatters them
 _TAIL_CAUTION = 15.0, 1.5  # times the share of outliers, and at most: tails so heavy seldom have the model's shape
+_DRIFT_CAUTION = 2.0  # against a run of changes that a slow drift under white noise would explain nearly as well
 _LADDERS = {
     MEMORY: np.tanh(np.r_[-2.2:-0.7:0.3, -0.6:1.3:0.15, 1.4:2.1:0.2, 2.3, 2.7, 3.2, 3.8, 4.6, 6.0]).round(6),
     JUMP: 1.5 * 1.7 ** np.arange(0, 16),
@@ -184,7 +187,7 @@ class _Search:
             self.climb(_UP[TREND], _UP[JUMP], _UP[TURN])
         self.climb_noise()
         self.rounds += 1
-        begun = self.rounds == 1 and self.changes > 3  # many changes take more than a round to show their rate
+        begun = self.rounds == 1 and self.changes > _FEW  # many changes take more than a round to show their rate
         self.settled = self.rounds >= MAX_ROUNDS or (self.score < before + _SETTLED and not begun)
 
     @property
@@ -201,6 +204,8 @@ class _Search:
         columns = self.assumed(self.rungs).columns
         memory = max(0.0, *map(neighbour_correlation, columns))
         caution = _CAUTION * memory + min(_TAIL_CAUTION[0] * columns[:, WILD].max(), _TAIL_CAUTION[1])
+        if self.changes > _FEW and steady.rungs[:, WHITE].any() and not self.rungs[:, WHITE].any():
+            caution += _DRIFT_CAUTION
         return float(self.score + some - steady.score - caution)
 
 
@@ -233,12 +238,16 @@ def _changing(steady: _Search, simple: Rungs, plain: Rungs, layered: bool) -> _S
         searches.append(_Search(weighers, floors, plain, len(steady.evidence.probability) / 60))
         searches[0].recount()
         searches[0].offer(np.where(_UP[_NOISE].any(axis=0), simple, searches[0].rungs))
-        for search in searches:
-            search.improve()
+        searches[1].improve()
+        frequent = searches[1].changes > _FEW and searches[1].rate > _RARE
+        if frequent or searches[0].score > searches[1].score - _HOPELESS:
+            searches[0].improve()
         if np.array_equal(searches[0].rungs[:, _NOISE], searches[1].rungs[:, _NOISE]):
             searches = [max(searches, key=lambda search: search.score)]
     best = _best_of(searches)
-    if layered and best.changes > 3 and not best.rungs[:, WHITE].any():  # large steps hide a drift from the steady one
+    if (
+        layered and best.changes > _FEW and not best.rungs[:, WHITE].any()
+    ):  # large steps hide a drift from the steady one
         drifting = _Search(weighers, floors, _with(best.rungs, {MEMORY: 0.9, WHITE: 3.0, JUMP: 4.0}), best.changes / 3)
         best = _best_of([drifting, best])
     best.recount()

@@ -97,7 +97,7 @@ def _slopes(slope: np.ndarray, variance: np.ndarray, rows: np.ndarray) -> tuple[
     near = (slope - slope[order[summed.searchsorted(0.5 * summed[-1])]]) ** 2 * weights < needed
     trend_var, count = 1 / weights[near].sum(), rows[near].sum()
     trend = (weights * slope)[near].sum() * trend_var
-    excess = trend**2 / trend_var - (np.log(count + 1) + 3) * (1 + 4 / count)
+    excess = trend**2 / trend_var - (np.log(count / np.count_nonzero(near) + 1) + 3) * (1 + 4 / count)
     usual = trend * (excess > 0)
     if excess <= 0:
         trend_var = _chance(excess) * (trend**2 + trend_var)
