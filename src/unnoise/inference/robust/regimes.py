@@ -54,7 +54,7 @@ def _likelihoods(bank: System, readings: Readings, start: int, stop: int) -> np.
 
 
 def _even(system: System, readings: Readings, start: int, stop: int) -> bool:
-    """Whether the innovations have the right size all along: a quick look that spares a long series the bank."""
+    """Whether the innovations have the right size all along: a quick look that spares a costly series the bank."""
     error, variance = engine.innovations(system, readings, np.array([[0, start, stop - start, 0]]))
     scored = (variance > 0) & (variance < np.inf)
     squares = error[scored] ** 2 / variance[scored]
@@ -74,7 +74,7 @@ def find_scales(system: System, series: Series, least: np.ndarray) -> np.ndarray
     scales, gains, chunk = np.ones((len(_FAMILIES), rows, 2)), np.zeros(len(_FAMILIES)), rows if stacked else _CHUNK
     for first in range(0, rows, chunk):
         start, stop = max(first - _OVERLAP, 0), min(first + chunk + _OVERLAP, rows)
-        if rows > _CHUNK and _even(system, readings, start, stop):
+        if (rows > _CHUNK or (rows > 1024 and system.n_states > 16)) and _even(system, readings, start, stop):
             continue
         likelihoods = _likelihoods(bank, readings, start, stop)
         gains -= np.log(likelihoods[:, 0]).sum()

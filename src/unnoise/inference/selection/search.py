@@ -28,6 +28,7 @@ CLEARLY = 10.0  # a lead in log-likelihood that is not chance
 MAX_RIVALS = 3  # models that count in the bands
 RIVAL_WITHIN = 3.0  # of the best, in log-likelihood
 SMALL = 16  # states up to which a model is cross-validated
+_WORK = 3e7  # rows times states cubed, beyond which fewer rows are used
 _ROUGH: dict[str, Any] = {"gain": 1e-3, "tries": 1}
 
 
@@ -168,8 +169,15 @@ def _states(model: Structural, series: Series) -> int:
     return len(model.state_names(series)) // model.dims
 
 
-def _compete(whole: Series, series: Series, robust: bool, purpose: str) -> list[_Trial]:
-    dims, count = series.y.shape[1], np.count_nonzero((series.y == series.y).any(axis=1))
+def _affordable(model: Structural, whole: Series) -> int:
+    """The rows on which to try a model: fewer for many states, but enough to see its seasons several times."""
+    states = _states(model, whole) * model.dims
+    periods = [part.period / whole.timeline.step for part in model.components if isinstance(part, Seasonal)]
+    return int(min(SAMPLE, max(_WORK / states**3, 20 * states, 6 * max(periods, default=0.0))))
+
+
+def _compete(whole: Series, robust: bool, purpose: str) -> list[_Trial]:
+    dims, count = whole.y.shape[1], min(SAMPLE, int(np.count_nonzero((whole.y == whole.y).any(axis=1))))
     level, velocity, trend = (
         structural.local_level(dims=dims),
         structural.constant_velocity(dims),
@@ -180,10 +188,11 @@ def _compete(whole: Series, series: Series, robust: bool, purpose: str) -> list[
         seasons = [s for s in seasons if _season(s).period <= 60 * whole.timeline.step or _states(s, whole) <= 4]
     while seasons and 2 * _states(sum(seasons, trend), whole) > count:
         seasons.pop()
-    states = _states(sum(seasons, trend), whole) + 1
+    fullest = sum(seasons, trend).settled(whole)
+    states, series = _states(fullest, whole) + 1, sample(whole, _affordable(fullest, whole))
     events = Events.without_jumps(np.zeros(series.y.shape, bool))
     if robust:
-        events = fit_with_events(sum(seasons, trend).settled(whole), series, False, **_ROUGH)[1]
+        events = fit_with_events(fullest, series, False, **_ROUGH)[1]
     periods = [_season(season).period for season in seasons]
     contest = _Contest(whole, series, events, states, max(periods, default=0.0))
     best = min(map(contest.enter, (level, velocity, trend)), key=lambda trial: trial.loss)
@@ -275,7 +284,7 @@ def select_model(
     with engine.any_size():
         model, start, scores = structural.local_level(dims=len(counts)), None, {"level": 0.0}
         if counts.min() >= 10:
-            ranked = _compete(whole, sample(whole, SAMPLE), robust, purpose)
+            ranked = _compete(whole, robust, purpose)
             model, start = ranked[0].model, ranked[0].fit
             likeliest = min(ranked, key=lambda trial: trial.ahead)
             if _states(model, whole) == 1 and likeliest.ahead < ranked[0].ahead - CLEARLY:
@@ -284,7 +293,7 @@ def select_model(
             if _states(model, whole) > SMALL:  # their own rivals would cost as much as the contest did
                 others = [(loss, replace(other, find_rivals=list)) for loss, other in others]
             scores = {trial.model.title: trial.loss - ranked[0].loss for trial in ranked}
-        series = sample(whole, FINAL_SAMPLE if _states(model, whole) <= 4 else SAMPLE)
+        series = sample(whole, FINAL_SAMPLE if _states(model, whole) <= 4 else _affordable(model, whole))
         if robust and counts.min() >= 10:
             fit = fit_with_events(model, series, purpose == "smooth", start=start, gain=1e-5)[0]
         else:

@@ -16,6 +16,7 @@ from unnoise.timeline import MONTH
 LONGEST = 1 << 16  # readings, from the end, in which seasons are sought
 _CALENDAR = (3600.0, 86400.0, 7 * 86400.0, 12 * MONTH)
 _CUSTOMARY = [4.0, 7.0, 12.0, 24.0, 52.0]  # periods in rows, where there are no dates
+_WORK = 1e8  # rows times states cubed, up to which a spike may take a season beyond twelve harmonics
 _MULTIPLES = np.arange(1, 13)
 _FEW = 8  # with fewer periods than this, a season can hide in the background, so those of the calendar are tried anyway
 _LINE = 5.0  # times the background, from which a harmonic counts
@@ -130,7 +131,8 @@ def propose_seasons(series: Series) -> list[Structural]:
         most = max((own.sum() for own in seasonal_spikes.values()), default=0)
         if spiky := next((p for p, own in seasonal_spikes.items() if own.sum() > 0.8 * most), None):
             y[spikes[seasonal_spikes[spiky]], 0] = values[seasonal_spikes[spiky]]
-            found = _from_lines(replace(series, y=y), calendar, spiky)
+            affordable = spiky < 25 or len(y) * spiky**3 < _WORK
+            found = _from_lines(replace(series, y=y), calendar, spiky if affordable else None)
     lengths = [datetime.timedelta(seconds=s.period * step) if timeline.dated else s.period * step for s in found]
     return [seasonal(length, harmonics=season.harmonics) for length, season in zip(lengths, found, strict=True)]
 
