@@ -98,3 +98,11 @@ def test_paths_from_a_fit_spread_as_its_band_does():
     band, paths = un.smooth(fit, y), un.sample_paths(fit, y, 2000)[:, :, 0]
     assert_allclose(np.sqrt(np.mean((paths - band.signal) ** 2, axis=0)), band.signal_sd, rtol=0.1)
     assert abs(un.smooth(fit.model, y).signal_sd.mean() / band.signal_sd.mean() - 1) > 0.1
+
+
+def test_a_fit_keeps_its_readings_when_their_array_is_reused():
+    model, y = un.autoregressive(1), un.simulate(un.autoregressive(1, [0.8], 1.0, 0.5), 50).y
+    kept, reused = un.fit(model, y.copy()), un.fit(model, y)
+    y *= 9
+    assert_array_equal(un.smooth(reused, y).signal_sd, un.smooth(kept, y).signal_sd)
+    assert_array_equal(reused.residuals, kept.residuals)

@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from unnoise._kernels.constants import Z95 as Z95
 from unnoise.series import Series, prepare
-
-Z95 = 1.959963984540054
 
 
 @dataclass(frozen=True, eq=False, repr=False)

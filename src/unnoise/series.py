@@ -51,7 +51,7 @@ class Labels:
                 "to_frame() needs pandas for readings that came as an array; install it with pip"
             ) from None
         if self.library == "polars":
-            return library.DataFrame(dict(columns))
+            return library.DataFrame([library.Series(name, column) for name, column in columns.items()])
         if all(getattr(column, "dtype", None) is _FLOAT for column in columns.values()) and columns:
             block = np.array(list(columns.values())).T  # several times quicker than column by column
             return library.DataFrame(block, self.index, _column_index(tuple(columns)).view(), copy=False)
@@ -86,9 +86,6 @@ class Series:
         result[self.order] = values
         return result
 
-    def columns(self, parts: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        return self.labels.columns(parts)
-
     def frame(self, columns: Mapping[str, np.ndarray]) -> Any:
         """A data frame of the kind that came in, with its index, and the times if any were given."""
         stamps = self.timeline.stamps
@@ -104,10 +101,13 @@ def as_floats(values: Any, name: str) -> np.ndarray:
         return values
     if isinstance(values, np.ma.MaskedArray):
         return np.where(np.ma.getmaskarray(values), np.nan, np.asarray(values, np.float64))
+    library = _library(type(values))
     try:
-        if _library(type(values)) == "pandas" and getattr(values, "dtype", None) is _FLOAT:
-            return np.asarray(values.values)
-        if _library(type(values)) == "pandas":
+        if library == "polars" and hasattr(values, "to_numpy"):
+            values = values.to_numpy()
+        elif library == "pandas" and getattr(values, "dtype", None) is _FLOAT:
+            values = values.values
+        elif library == "pandas":
             kinds = {dtype.kind for dtype in np.atleast_1d(values.dtypes)} if hasattr(values, "dtypes") else set()
             values = values.to_numpy() if kinds & set("cmM") else values.to_numpy(np.float64, na_value=np.nan)
         array = np.asarray(values)

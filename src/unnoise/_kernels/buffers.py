@@ -13,7 +13,6 @@ import numpy as np
 from llvmlite import ir
 from numba import typeof, types
 from numba.core import cgutils
-from numba.core.imputils import RefType, iternext_impl
 from numba.core.typing.templates import AbstractTemplate, infer_global, signature
 from numba.extending import lower_builtin, models, register_model
 
@@ -301,13 +300,14 @@ lower_builtin("getiter", _Walk)(lambda context, builder, sig, args: args[0])
 
 
 @lower_builtin("iternext", _Walk)
-@iternext_impl(RefType.UNTRACKED)
-def _next_strip(context: Any, builder: Any, sig: Any, args: Any, result: Any) -> None:
+def _next_strip(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+    """Not under `iternext_impl`: numba-cuda would take its wrapper for part of Numba, and leave it out."""
     at, stop = (builder.extract_value(args[0], i) for i in (0, 1))
     index = builder.load(at)
-    result.set_valid(builder.icmp_signed("<", index, stop))
-    result.yield_(index)
+    result = context.make_helper(builder, sig.return_type)
+    result.first, result.second = index, builder.icmp_signed("<", index, stop)
     builder.store(builder.add(index, INT64(sig.args[0].stride), flags=["nsw"]), at)
+    return result._getvalue()
 
 
 @primitive(lambda buffer, start, stop: _Walk(buffer.span), _emit_along)

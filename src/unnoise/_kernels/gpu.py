@@ -4,15 +4,11 @@ from typing import Any
 
 from numba import cuda as _cuda
 
-from . import buffers, fleet, linear
+from . import fleet, linear
 from .buffers import ONE, TWO, Size, Space
 from .history import History
 
 cuda: Any = _cuda
-
-# numba-cuda adopts only those lowerings that were defined outside Numba, and a decorator hides that this one was.
-buffers._next_strip.__module__ = buffers.__name__
-
 
 _forward, _backward, _size_up = (
     cuda.jit(device=True)(vars(kernel)["py_func"]) for kernel in (linear.forward, linear.backward, fleet.size_up)

@@ -17,6 +17,7 @@ import math
 
 import numpy as np
 
+from .constants import Z95
 from .jit import kernel, lean_kernel, routine, step
 from .loop_math import loop_log
 from .moment_quantiles import MARGIN, MAX_CELLS, central_quantiles, interpolate_pair
@@ -29,7 +30,6 @@ LEAST_FREEDOM = 3.0  # forgetting leaves this many readings' worth of evidence o
 UNRESOLVED = 1e-3  # information under which a variance is as good as zero, and the prior is flat in it
 SLIGHT = 0.04  # an excess of dispersion up to this hardly moves an interval, and is not worth a second pass
 UNSCORED = 4  # the first readings, which are not predicted
-Z95 = 1.959963984540054
 _BOUND_WEIGHT = 0.5 / Z95**2  # with the rest on the median, three points then have the variance of a normal law
 
 

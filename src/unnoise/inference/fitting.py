@@ -59,7 +59,9 @@ class Trials:
     """Scores trial values of a model's unknowns on one series."""
 
     def __init__(self, model: LinearModel, series: Series, unknowns: list[Unknown]) -> None:
-        self.series, self.readings = series, engine.readings_of(centred(model, series))
+        # Residuals and rivals are found later, when the caller may have reused the array.
+        own = centred(model, series) if model.shifts_freely else replace(series, y=series.y.copy())
+        self.series, self.readings = series, engine.readings_of(own)
         guess = np.array([unknown.start for unknown in unknowns])
         levels = bool(unknowns) and all(unknown.kind == "sd" for unknown in unknowns)
         parts = model.system(series, np.eye(len(guess) + 1, len(guess), -1) * guess if levels else guess[None])
