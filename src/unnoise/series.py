@@ -3,7 +3,7 @@
 import importlib
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -101,7 +101,7 @@ def as_floats(values: Any, name: str) -> np.ndarray:
         return values
     if isinstance(values, np.ma.MaskedArray):
         return np.where(np.ma.getmaskarray(values), np.nan, np.asarray(values, np.float64))
-    library = _library(type(values))
+    library = _library(values)
     try:
         if library == "polars" and hasattr(values, "to_numpy"):
             values = values.to_numpy()
@@ -118,9 +118,8 @@ def as_floats(values: Any, name: str) -> np.ndarray:
         raise ValueError(f"{name} must be an array of real numbers: {error}") from None
 
 
-@cache
-def _library(kind: type) -> str | None:
-    root = kind.__module__.partition(".")[0]
+def _library(values: Any) -> str | None:
+    root = type(values).__module__.partition(".")[0]
     return root if root in ("pandas", "polars") else None
 
 
@@ -131,7 +130,7 @@ def _plain_labels(name: str, columns: int, flat: bool) -> Labels:
 
 def as_table(values: Any, name: str = "y") -> tuple[np.ndarray, Labels]:
     """Check readings of shape (rows,) or (rows, columns); return them with two axes, and their labels."""
-    array, library = as_floats(values, name), _library(type(values))
+    array, library = as_floats(values, name), _library(values)
     if array.ndim not in (1, 2):
         raise ValueError(f"{name} has shape {array.shape}; give (rows,) or (rows, columns), with time first")
     if array.size == 0:

@@ -49,7 +49,8 @@ def kernel(function: F, **options: Any) -> F:
     """
     source = Path(cast(str, sys.modules[function.__module__].__file__))
     function.__qualname__ += f"_{source_digest(source)}"
-    compiled: Any = numba.njit(**{"nogil": True} | OPTIONS | options)(function)
+    options = OPTIONS | {"nogil": True} | options
+    compiled: Any = numba.njit(**options)(function)
     with suppress(RuntimeError):  # no writable cache directory
         compiled._cache = _DiskCache(function)
     return cast(F, compiled)

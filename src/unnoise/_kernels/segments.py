@@ -236,8 +236,8 @@ def weigh_changes(
         jumps.Ft[j, j] = jumps.U[j, j] = like(d, 1.0)
     shares, order, state = field(d, table, SHARE), np.empty(slots, np.int64), np.empty((4, slots))
     weights, began, idle, was_idle = state[0], state[1], state[2], state[3]  # idle: the chance that no column changed
-    for s in range(slots):
-        order[s], began[s], weights[s], idle[s] = s, 0.0, 1.0 if s == 0 else 0.0, 0.0
+    for slot in range(slots):
+        order[slot], began[slot], weights[slot], idle[slot] = slot, 0.0, 1.0 if slot == 0 else 0.0, 0.0
     for k in range(m):
         _begin(d, table, prior, k, settings[k])
     count, merged, all_idle = 1, 0, math.pow(kinds[0], float(m))

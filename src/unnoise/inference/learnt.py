@@ -69,7 +69,11 @@ class Fit:
 
     def __getstate__(self) -> dict[str, Any]:
         """Pickle what the finders give, so that a fit can return from another process."""
-        found = {"find_errors": self.standard_errors, "find_residuals": self.residuals, "find_rivals": self.rivals}
+        found: dict[str, Any] = {
+            "find_errors": self.standard_errors,
+            "find_residuals": self.residuals,
+            "find_rivals": self.rivals,
+        }
         return vars(self) | {name: value.copy for name, value in found.items()}
 
     def to_frame(self) -> Any:

@@ -50,7 +50,7 @@ def read_only(array: np.ndarray | None, ndim: int = 2) -> np.ndarray:
         return _UNUSED[ndim - 1]
     view = np.ascontiguousarray(array, np.float64)
     view = view.view() if view.flags.aligned else view.copy()
-    view.setflags(False)
+    view.setflags(write=False)
     return view
 
 

@@ -44,7 +44,9 @@ def _linear(model: Any) -> LinearModel:
 
 
 def _flagged(estimate: Estimate, series: Series, system: System, wild: np.ndarray, jump: np.ndarray) -> RobustEstimate:
-    parts = vars(estimate) | {"series": series if series.scales is None else replace(series, scales=None)}
+    parts: dict[str, Any] = vars(estimate) | {
+        "series": series if series.scales is None else replace(series, scales=None)
+    }
     wild, noise_sd = (
         series.labels.shaped(series.restored(part)) for part in (wild, np.sqrt(noise_variances(system, series)))
     )

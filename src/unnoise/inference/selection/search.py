@@ -2,34 +2,36 @@
 
 import math
 from dataclasses import dataclass, field, fields, replace
-from typing import Any, Literal, NamedTuple, cast
+from typing import Any, Literal, cast
 
 import numpy as np
 
 from unnoise.inference import engine
 from unnoise.inference.doubt import Rival
 from unnoise.inference.learnt import Fit
-from unnoise.inference.robust.events import Events, adjusted
+from unnoise.inference.robust.events import Events
 from unnoise.inference.robust.rounding import resolution
 from unnoise.inference.robust.verbs import fit_given, fit_with_events
+from unnoise.inference.selection.contest import CLEARLY, ROUGH, Contest, Trial
+from unnoise.inference.selection.sampling import (
+    FINAL_SAMPLE,
+    SAMPLE,
+    affordable_rows,
+    sample,
+    states_of,
+    without_echoes,
+)
 from unnoise.inference.selection.seasons import propose_seasons, ringing_period
 from unnoise.models import structural
 from unnoise.models.components import Autoregression, Cycle, Seasonal
 from unnoise.models.parameters import Free
 from unnoise.models.structural import Structural
 from unnoise.series import Series, prepare_one
-from unnoise.timeline import Timeline
 
-SAMPLE = 4096  # rows on which models are compared
-FINAL_SAMPLE = 32768  # rows on which the chosen one is fitted
-FOLDS = 8
 FLEETING = 0.5  # the least share of itself that a short-memory part of a signal keeps over a step
-CLEARLY = 10.0  # a lead in log-likelihood that is not chance
 MAX_RIVALS = 3  # models that count in the bands
 RIVAL_WITHIN = 3.0  # of the best, in log-likelihood
 SMALL = 16  # states up to which a model is cross-validated
-_WORK = 3e7  # rows times states cubed, beyond which fewer rows are used
-_ROUGH: dict[str, Any] = {"gain": 1e-3, "tries": 1}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -42,114 +44,6 @@ class Selection(Fit):
         rivals = [f"{title} ({loss:.0f} behind)" for title, loss in self.scores.items()][1:3]
         chosen = f"It predicted best of {len(self.scores)} models; next came {' and '.join(rivals)}."
         return "\n".join([super().summary(), *([chosen] if rivals else [])])
-
-
-class _Trial(NamedTuple):
-    model: Structural  # with its values free
-    fit: Fit
-    loss: float
-    ahead: float  # its loss by one-step predictions alone
-
-    def behind(self, best: "_Trial") -> float:
-        """Its loss against the chosen model: by the kinder score, unless the two clearly disagree."""
-        ahead = self.ahead - best.ahead
-        return min(self.loss - best.loss, max(ahead, 0.0) if ahead > -CLEARLY else math.inf)
-
-
-def sample(series: Series, rows: int) -> Series:
-    """A long series cut down to 8 stretches spread along it. They keep their times, so the gaps are true."""
-    if len(series.y) <= rows:
-        return series
-    taken = np.flatnonzero((series.y == series.y).any(axis=1))
-    if len(taken) > rows:
-        taken = taken[
-            (np.linspace(0, len(taken) - rows // 8, 8).astype(np.int64)[:, None] + np.arange(rows // 8)).ravel()
-        ]
-    stamps = series.timeline.stamps
-    timeline = Timeline(len(taken), None if stamps is None else stamps[taken], series.timeline.offsets[taken])
-    error_var = None if series.error_var is None else series.error_var[taken]
-    return Series(series.y[taken], timeline, replace(series.labels, index=None), error_var=error_var)
-
-
-def blank_errors(models: list[Structural], series: Series, events: Events) -> np.ndarray:
-    """For each model, each reading less its estimate when it and every eighth is left out.
-
-    NaN for wild readings and the ends.
-    """
-    rows, taken = len(series.y), np.flatnonzero(((series.y == series.y) & ~events.wild).any(axis=1))[1:-1]
-    fold, starts = np.full(rows, -1), rows * np.arange(FOLDS)
-    fold[taken] = np.arange(len(taken)) % FOLDS
-    folds = [events._replace(wild=events.wild | (fold == k)[:, None]) for k in range(FOLDS)]
-    jobs = np.column_stack([0 * starts, starts, 0 * starts + rows, starts])
-    errors, readings = np.full((len(models), *series.y.shape), np.nan), None
-    for own, model in zip(errors, models, strict=True):
-        system = model.system(series)
-        if readings is None or len(events.rows):  # only the room for jumps depends on the model
-            readings = engine.joined([engine.readings_of(adjusted(series, part, system)) for part in folds])
-        own[taken] = series.y[taken] - engine.smooth_jobs(system, readings, jobs)[0].signal[fold[taken] * rows + taken]
-    return np.where(events.wild, np.nan, errors)
-
-
-class _Contest:
-    """Models scored on the same readings, given the same events."""
-
-    def __init__(self, whole: Series, series: Series, events: Events, states: int, period: float) -> None:
-        self.whole, self.series, self.events, self.trials = whole, series, events, list[_Trial]()
-        taken = np.flatnonzero(((series.y == series.y) & ~events.wild).any(axis=1))
-        # Scoring starts once no model is diffuse, and a season has been seen through.
-        first = max(states, min(int(np.searchsorted(series.timeline.offsets[taken], period)), len(taken) // 2))
-        self.count, self.unscored = max(len(taken) - first, 1), int(taken[min(first, len(taken) - 1)])
-
-    def penalty(self, model: Structural) -> float:
-        seasons = sum(isinstance(part, Seasonal) for part in model.components)  # each period was sought, too
-        return 0.5 * (len(model.free) + seasons) * math.log(max(self.count, 8))
-
-    def enter(self, model: Structural, start: Fit | None = None) -> _Trial:
-        model = model.settled(self.whole)
-        fit = fit_given(model, self.series, self.events, start=start, **_ROUGH)
-        system = fit.model.system(self.series)
-        readings = engine.readings_of(adjusted(self.series, self.events, system))
-        score = engine.first_loglik(engine.score(system, readings, engine.whole(readings), self.unscored))
-        loss = self.penalty(model) - float(np.fmax(score, -1e300))
-        self.trials.append(_Trial(model, fit, loss, loss))
-        return self.trials[-1]
-
-    def ranked(self) -> list[_Trial]:
-        return sorted(self.trials, key=lambda trial: trial.loss)
-
-    def cross_validate(self) -> None:
-        """Rank by the error at left-out readings as well, which is what a smoother is judged by.
-
-        On real logs a few large errors make up much of any total. So a lead counts only as far as it holds reading by
-        reading, the one-step score counts by its square root, and a model pays for each fold in which it overshoots.
-        """
-        errors = blank_errors([trial.fit.model for trial in self.trials], self.series, self.events)
-        errors = np.fmin(np.abs(errors[:, np.isfinite(errors[0])]), 1e100)
-        unit, count = max(errors.mean(axis=1).min(), 1e-30 * errors.max(), 1e-300), errors.shape[1]
-        errors = errors / unit + 1e-9
-        folds = [errors[:, k::FOLDS] for k in range(FOLDS)]
-        roots, means = np.array([[np.sqrt((e * e).mean(axis=1)), e.mean(axis=1)] for e in folds]).transpose(1, 2, 0)
-        sizes = 0.5 * count * np.log(roots * means).mean(axis=1)
-        excess = errors - errors[sizes.argmin()]
-        sureness = np.maximum(excess.mean(axis=1), 0) / (excess.std(axis=1) + 1e-12)
-        penalties = np.array([self.penalty(trial.model) for trial in self.trials])
-        ahead = np.array([trial.ahead for trial in self.trials]) - penalties
-        losses = np.minimum(sizes - sizes.min(), count * sureness**2) + 0.6 * np.sqrt(ahead - ahead.min()) + penalties
-        levels = np.array([_states(trial.model, self.whole) == 1 for trial in self.trials])  # these cannot overshoot
-        plain = roots[levels].min(axis=0)
-        risky = _invites_overshoot(self.series)
-        limit = 1.1 if risky else max(1.3, 1 + 2 * (count / FOLDS) ** -0.5)  # small folds differ more by chance
-        overshoots = np.count_nonzero(roots > limit * plain, axis=1) + risky * ~levels
-        self.trials = [
-            t._replace(loss=loss) for t, loss in zip(self.trials, (losses + 12 * overshoots).tolist(), strict=True)
-        ]
-
-
-def _invites_overshoot(series: Series) -> bool:
-    """Whether the readings are mostly held, like stairs, or often pause for long."""
-    taken = (series.y == series.y).all(axis=1)
-    held, gaps = (np.diff(series.y[taken], axis=0) == 0).all(axis=1), np.diff(series.timeline.offsets[taken])
-    return bool(len(gaps) and (held.mean() > 0.5 or np.mean(gaps > 10 * np.median(gaps)) > 0.02))
 
 
 def _hides_noise(model: Structural, step: float) -> bool:
@@ -165,18 +59,7 @@ def _season(model: Structural) -> Seasonal:
     return next(part for part in model.components if isinstance(part, Seasonal))
 
 
-def _states(model: Structural, series: Series) -> int:
-    return len(model.state_names(series)) // model.dims
-
-
-def _affordable(model: Structural, whole: Series) -> int:
-    """The rows on which to try a model: fewer for many states, but enough to see its seasons several times."""
-    states = _states(model, whole) * model.dims
-    periods = [part.period / whole.timeline.step for part in model.components if isinstance(part, Seasonal)]
-    return int(min(SAMPLE, max(_WORK / states**3, 20 * states, 6 * max(periods, default=0.0))))
-
-
-def _compete(whole: Series, robust: bool, purpose: str) -> list[_Trial]:
+def _compete(whole: Series, robust: bool, purpose: str) -> list[Trial]:
     dims, count = whole.y.shape[1], min(SAMPLE, int(np.count_nonzero((whole.y == whole.y).any(axis=1))))
     level, velocity, trend = (
         structural.local_level(dims=dims),
@@ -185,16 +68,16 @@ def _compete(whole: Series, robust: bool, purpose: str) -> list[_Trial]:
     )
     seasons = propose_seasons(whole)
     if purpose == "smooth":  # a smoother follows a slow and intricate pattern as well without its many states
-        seasons = [s for s in seasons if _season(s).period <= 60 * whole.timeline.step or _states(s, whole) <= 4]
-    while seasons and 2 * _states(sum(seasons, trend), whole) > count:
+        seasons = [s for s in seasons if _season(s).period <= 60 * whole.timeline.step or states_of(s, whole) <= 4]
+    while seasons and 2 * states_of(sum(seasons, trend), whole) > count:
         seasons.pop()
     fullest = sum(seasons, trend).settled(whole)
-    states, series = _states(fullest, whole) + 1, sample(whole, _affordable(fullest, whole))
+    states, series = states_of(fullest, whole) + 1, sample(whole, affordable_rows(fullest, whole))
     events = Events.without_jumps(np.zeros(series.y.shape, bool))
     if robust:
-        events = fit_with_events(fullest, series, False, **_ROUGH)[1]
+        events = fit_with_events(fullest, series, False, **ROUGH)[1]
     periods = [_season(season).period for season in seasons]
-    contest = _Contest(whole, series, events, states, max(periods, default=0.0))
+    contest = Contest(whole, series, events, states, max(periods, default=0.0))
     best = min(map(contest.enter, (level, velocity, trend)), key=lambda trial: trial.loss)
     kept: list[Structural] = []
     for season in seasons:
@@ -205,7 +88,7 @@ def _compete(whole: Series, robust: bool, purpose: str) -> list[_Trial]:
         contest.enter(sum(kept, motion), best.fit)
     if count < 40:
         return contest.ranked()
-    costly = _states(best.model, whole) > SMALL // 2
+    costly = states_of(best.model, whole) > SMALL // 2
     for motion in () if costly and best.fit.diagnostics.white_p > 0.2 else (level, velocity):
         contest.enter(sum(kept, motion) + structural.autoregressive(1), best.fit)
     drift = None if "drift_sd" in best.model.free and "slope_sd" in best.model.free else 0.0
@@ -226,23 +109,9 @@ def _compete(whole: Series, robust: bool, purpose: str) -> list[_Trial]:
         contest.enter(structural.constant_acceleration(dims))
     if purpose == "smooth" and resolution(series.y).all():
         contest.enter(Structural((replace(level.components[0], title="level, read without noise"),), (0.0,), dims))
-    if purpose == "smooth" and max(_states(trial.model, whole) for trial in contest.trials) <= SMALL:
+    if purpose == "smooth" and max(states_of(trial.model, whole) for trial in contest.trials) <= SMALL:
         contest.cross_validate()
     return contest.ranked()
-
-
-def _without_echoes(series: Series) -> Series:
-    """Blank the rows that a logger wrote twice, which would pass for proof that there is no noise."""
-    if series.timeline.uneven is None:
-        return series
-    y, times = series.y.copy(), series.timeline.uneven
-    for column in y.T:
-        taken = np.flatnonzero(column == column)
-        repeats = np.flatnonzero(np.diff(times[taken]) == 0)
-        echoes = repeats[column[taken[repeats]] == column[taken[repeats + 1]]]
-        if 2 * len(echoes) >= len(repeats):
-            column[taken[echoes + 1]] = np.nan
-    return replace(series, y=y)
 
 
 def _pooled_rivals(fits: list[tuple[float, Fit]]) -> list[Rival]:
@@ -275,7 +144,7 @@ def select_model(
     """
     if purpose not in ("smooth", "forecast"):
         raise ValueError(f"purpose is {purpose!r}; give 'smooth' or 'forecast'")
-    whole = _without_echoes(prepare_one(y, times, error_sd))
+    whole = without_echoes(prepare_one(y, times, error_sd))
     counts = np.count_nonzero(whole.y == whole.y, axis=0)
     if counts.min() < 3:
         name = whole.labels.names[counts.argmin()]
@@ -287,13 +156,13 @@ def select_model(
             ranked = _compete(whole, robust, purpose)
             model, start = ranked[0].model, ranked[0].fit
             likeliest = min(ranked, key=lambda trial: trial.ahead)
-            if _states(model, whole) == 1 and likeliest.ahead < ranked[0].ahead - CLEARLY:
+            if states_of(model, whole) == 1 and likeliest.ahead < ranked[0].ahead - CLEARLY:
                 model = replace(model, least_noise_sd=float(likeliest.fit.model.noise_sd))
             others = [(trial.behind(ranked[0]), trial.fit) for trial in ranked[1:] if len(whole.y) <= SAMPLE]
-            if _states(model, whole) > SMALL:  # their own rivals would cost as much as the contest did
+            if states_of(model, whole) > SMALL:  # their own rivals would cost as much as the contest did
                 others = [(loss, replace(other, find_rivals=list)) for loss, other in others]
             scores = {trial.model.title: trial.loss - ranked[0].loss for trial in ranked}
-        series = sample(whole, FINAL_SAMPLE if _states(model, whole) <= 4 else _affordable(model, whole))
+        series = sample(whole, FINAL_SAMPLE if states_of(model, whole) <= 4 else affordable_rows(model, whole))
         if robust and counts.min() >= 10:
             fit = fit_with_events(model, series, purpose == "smooth", start=start, gain=1e-5)[0]
         else:
