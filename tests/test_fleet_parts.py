@@ -70,6 +70,22 @@ def test_a_folder_gives_what_one_table_gives(layout, name, tmp_path, small_bucke
     assert not list(tmp_path.glob(".unnoise-*"))
 
 
+@pytest.mark.parametrize("name", ["out", "out.parquet", "out.csv"])
+def test_names_that_differ_only_in_case_are_kept(name, tmp_path, small_buckets):
+    table = long_table(6, 80)[0].rename(columns={"v": "T"})
+    table.insert(0, "ID", 7)
+    table.to_csv(tmp_path / "in.csv", index=False)
+    un.save_model(LEVEL, tmp_path / "model.json")
+    options = ["--by", "id", "--time", "t", "--value", "T", "--model", tmp_path / "model.json", "--no-robust"]
+    done = unnoise("smooth", write_folder(table, tmp_path / "in"), *options, "-o", tmp_path / name)
+    assert done.code == 0 and "in 6 groups, in 2 part(s)" in done.err, done.err
+    found = pd.read_csv(tmp_path / name) if name.endswith("csv") else pd.read_parquet(tmp_path / name)
+    assert list(found)[:4] == ["id", "t", "T", "T_estimate"]
+    assert_frame_equal(
+        ordered(found), ordered(unnoise("smooth", tmp_path / "in.csv", *options).table), check_dtype=False
+    )
+
+
 def test_other_commands_take_a_folder(tmp_path, small_buckets):
     table = long_table(4, 100)[0]
     table.to_csv(tmp_path / "in.csv", index=False)

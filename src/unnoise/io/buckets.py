@@ -3,7 +3,6 @@
 Each step reads and writes files, in bounded memory, so steps can run in any process that sees the same folders.
 """
 
-import glob
 import re
 import shutil
 import sys
@@ -15,8 +14,8 @@ from typing import Any, BinaryIO
 
 from unnoise.io.atomic import replacing, scratch
 from unnoise.io.columns import find_column
-from unnoise.io.sql import database, identifier, literal
-from unnoise.io.writing import table_format
+from unnoise.io.sql import database, file_list, literal, parquet_columns
+from unnoise.io.writing import copy_to_parquet, table_format
 
 BUCKET_ROWS = 1_000_000  # on average
 SLICE_ROWS = 4_000_000  # dealt at once
@@ -26,10 +25,6 @@ _PART = re.compile(r"part-\d{5,}\.parquet")
 _UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
 
 Slice = tuple[tuple[str, ...], int, int | None]  # whole files, or some rows of one
-
-
-def _listed(files: Any) -> str:
-    return f"[{', '.join(literal(glob.escape(str(file))) for file in files)}]"
 
 
 @contextmanager
@@ -51,7 +46,7 @@ def list_files(source: Path) -> dict[str, int]:
             if opened.read(4) != b"PAR1":
                 raise ValueError(f"{file} is not Parquet; a folder, or --scheduler, takes only Parquet files")
     with _frugal_database() as (connection, _):
-        query = f"SELECT num_rows FROM parquet_file_metadata({_listed(files)})"
+        query = f"SELECT num_rows FROM parquet_file_metadata({file_list(files)})"
         return dict(
             zip(map(str, files), [row[0] for row in connection.sql(query).fetchall()] if files else [], strict=True)
         )
@@ -75,8 +70,8 @@ def _slices(files: dict[str, int]) -> list[Slice]:
 @dataclass(frozen=True)
 class Buckets:
     source: Path
-    columns: tuple[str, ...]
-    key: str
+    columns: dict[str, str]  # SQL for each, by name
+    key: str  # SQL for the column that names the series
     count: int
     slices: tuple[Slice, ...]
     folder: Path
@@ -86,18 +81,18 @@ class Buckets:
         files = list_files(source)
         if not (slices := _slices(files)):
             raise ValueError(f"{source} holds no rows of Parquet")
+        first = slices[0][0][0]
         with _frugal_database() as (connection, _):
-            columns = connection.sql(f"FROM {_scan(source, slices[0][0][:1])}").columns
-        columns = [name for name in columns if not _UNNAMED_INDEX.fullmatch(name)]
-        key, count = columns[find_column(columns, by, "--by")], -(-sum(files.values()) // BUCKET_ROWS)
-        return cls(source, tuple(columns), key, count, tuple(slices), folder)
+            columns = parquet_columns(connection, _scan(source, [first]), first)
+        columns = {name: sql for name, sql in columns.items() if not _UNNAMED_INDEX.fullmatch(name)}
+        names, count = list(columns), -(-sum(files.values()) // BUCKET_ROWS)
+        return cls(source, columns, columns[names[find_column(names, by, "--by")]], count, tuple(slices), folder)
 
     @property
     def _name(self) -> str:
         """SQL for the name of a row's series, as the reader will see it. Trimming is slow, and only text needs it."""
-        key = identifier(self.key)
-        text = f"coalesce({key}::VARCHAR, '')"
-        return f"CASE WHEN typeof({key}) = 'VARCHAR' THEN trim({text}, ' \t\xa0') ELSE {text} END"
+        text = f"coalesce({self.key}::VARCHAR, '')"
+        return f"CASE WHEN typeof({self.key}) = 'VARCHAR' THEN trim({text}, ' \t\xa0') ELSE {text} END"
 
     def deal(self, number: int) -> list[int]:
         """Write one slice of the rows into a folder for each bucket, and list the buckets that got any."""
@@ -105,7 +100,7 @@ class Buckets:
         within = "" if stop is None else f"WHERE file_row_number >= {start} AND file_row_number < {stop}"
         place = f"({number * _SLICE_FILES} + file_index::BIGINT) * {SLICE_ROWS} + file_row_number - {start}"
         rows = (
-            f"SELECT {', '.join(map(identifier, self.columns))}, {place} AS __place, "
+            f"SELECT {', '.join(self.columns.values())}, {place} AS __place, "
             f"hash({self._name}) % {self.count} AS __bucket FROM {_scan(self.source, files)} {within}"
         )
         with _frugal_database() as (connection, _), scratch(self.folder) as unfinished:
@@ -119,29 +114,28 @@ class Buckets:
 
     def _rows(self, bucket: int) -> str:
         folders = (self.folder / f"dealt-{number}" / f"__bucket={bucket}" for number in range(len(self.slices)))
-        dealt = _listed(file for folder in folders for file in folder.glob("*.parquet"))
+        dealt = file_list(file for folder in folders for file in folder.glob("*.parquet"))
         return f"read_parquet({dealt}, hive_partitioning = false, union_by_name = true)"
 
     def count_series(self, bucket: int) -> int:
         with _frugal_database() as (connection, _):
-            keys = f"SELECT DISTINCT {identifier(self.key)} FROM {self._rows(bucket)}"
+            keys = f"SELECT DISTINCT {self.key} FROM {self._rows(bucket)}"
             return int(connection.sql(f"SELECT count(DISTINCT {self._name}) FROM ({keys})").fetchall()[0][0])
 
     @contextmanager
     def collected(self, bucket: int) -> Iterator[Path]:
         """A temporary Parquet file with a bucket's rows, in the order in which the source has them."""
         with _frugal_database() as (connection, folder):
-            rows = f"SELECT * EXCLUDE __place FROM {self._rows(bucket)} ORDER BY __place"
-            connection.execute(f"COPY ({rows}) TO {literal(folder / 'bucket.parquet')} ({_PASSING})")
+            rows = f"{self._rows(bucket)} ORDER BY __place"
+            copy_to_parquet(connection, self.columns, rows, folder / "bucket.parquet", _PASSING)
             yield folder / "bucket.parquet"
 
 
 def _scan(source: Path, files: Any) -> str:
     """Folders named key=value add a column, whose values stay text."""
     hive = any("=" in part for part in Path(files[0]).parent.relative_to(source).parts) if source.is_dir() else False
-    return (
-        f"read_parquet({_listed(files)}, hive_partitioning = {hive}, hive_types_autocast = false, union_by_name = true)"
-    )
+    options = f"hive_partitioning = {hive}, hive_types_autocast = false, union_by_name = true"
+    return f"read_parquet({file_list(files)}, {options})"
 
 
 def _is_folder(target: Path | None) -> bool:
@@ -184,8 +178,8 @@ def publish(parts: Path, target: Path | None) -> None:
             raise
     elif target.suffix.lower() == ".parquet" and files:
         with replacing(target) as temporary, _frugal_database() as (connection, _):
-            rows = f"FROM read_parquet({_listed(files)}, hive_partitioning = false, union_by_name = true)"
-            connection.execute(f"COPY ({rows}) TO {literal(temporary)} (FORMAT parquet)")
+            rows = f"read_parquet({file_list(files)}, hive_partitioning = false, union_by_name = true)"
+            copy_to_parquet(connection, parquet_columns(connection, rows, files[0]), rows, temporary, "FORMAT parquet")
     else:
         with replacing(target) as temporary, temporary.open("wb") as joined:
             _join_text(files, joined)

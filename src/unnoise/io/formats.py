@@ -1,7 +1,6 @@
 """Opening a file of any supported format, told by its content, as a Table."""
 
 import datetime
-import glob
 import gzip
 import json
 import re
@@ -15,7 +14,7 @@ from typing import Any
 from unnoise.io.delimited import HEAD, as_text, text_table
 from unnoise.io.layout import MAX_COLUMNS
 from unnoise.io.sample import SAMPLE
-from unnoise.io.sql import identifier, literal
+from unnoise.io.sql import file_list, literal, parquet_columns
 from unnoise.io.table import Table
 
 
@@ -87,13 +86,8 @@ def _typed_table(connection: Any, scan: str, columns: dict[str, str]) -> Table:
 
 
 def _parquet_table(connection: Any, path: Path) -> Table:
-    file = literal(glob.escape(str(path.resolve())))
-    scan = f"read_parquet({file}, hive_partitioning = false)"
-    stored = {name for (name,) in connection.sql(f"SELECT name FROM parquet_schema({file})").fetchall()}
-    columns: dict[str, str] = {}
-    for name in connection.sql(f"FROM {scan}").columns:
-        own = name.rpartition("_")[0]  # beside t, DuckDB calls T "T_1"
-        columns[own if name not in stored and own in stored and own not in columns else name] = identifier(name)
+    scan = f"read_parquet({file_list([path.resolve()])}, hive_partitioning = false)"
+    columns = parquet_columns(connection, scan, path.resolve())
     connection.execute("SET TimeZone = 'UTC'")
     return _typed_table(connection, scan, columns)
 

@@ -1,9 +1,10 @@
 """The DuckDB connection that parses and writes tables, and the quoting that keeps users' text out of its SQL."""
 
 import errno
+import glob
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,20 @@ def literal(text: object) -> str:
 
 def identifier(name: str) -> str:
     return '"' + name.replace("\0", "").replace('"', '""') + '"'
+
+
+def file_list(files: Iterable[object]) -> str:
+    return f"[{', '.join(literal(glob.escape(str(file))) for file in files)}]"
+
+
+def parquet_columns(connection: Any, scan: str, file: object) -> dict[str, str]:
+    """SQL for each column of a scan, by its name in one of the files scanned. Beside t, DuckDB calls T "T_1"."""
+    stored = {name for (name,) in connection.sql(f"SELECT name FROM parquet_schema({file_list([file])})").fetchall()}
+    columns: dict[str, str] = {}
+    for name in connection.sql(f"FROM {scan}").columns:
+        own = name.rpartition("_")[0]
+        columns[own if name not in stored and own in stored and own not in columns else name] = identifier(name)
+    return columns
 
 
 @contextmanager

@@ -5,8 +5,9 @@ import re
 import shutil
 import sys
 import uuid
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -139,22 +140,39 @@ def _rename_in_parquet(path: Path, names: Mapping[str, str]) -> None:
         file.truncate()
 
 
+def _has_twins(names: Collection[str]) -> bool:
+    return len({name.lower() for name in names}) < len(names)
+
+
+def _aliased(expressions: Iterable[str], names: Iterable[str]) -> str:
+    return ", ".join(f"{sql} AS {identifier(name)}" for sql, name in zip(expressions, names, strict=True))
+
+
+def copy_to_parquet(connection: Any, columns: Mapping[str, str], rows: str, path: Path, options: str) -> None:
+    """Write `SELECT columns FROM rows` under exactly these names; `columns` has the SQL for each."""
+    twins = _has_twins(columns)
+    given = [uuid.uuid4().hex if twins else name for name in columns]
+    selected = f"SELECT {_aliased(columns.values(), given)} FROM {rows}"
+    connection.execute(f"COPY ({selected}) TO {literal(path.absolute())} ({options})")
+    if twins:
+        _rename_in_parquet(path, dict(zip(given, columns, strict=True)))
+
+
 def _write_text_or_parquet(columns: dict[str, np.ndarray], path: Path, suffix: str, utc: bool) -> None:
     scanned, expressions, options = {}, [], TABLE_FORMATS[suffix]
     for k, values in enumerate(columns.values()):
         scanned[f"c{k}"], expression = _column(f"c{k}", values, suffix, utc)
         expressions.append(expression)
     names = [csv_text(name) if "csv" in options else name for name in columns]
-    twins = len({name.lower() for name in names}) < len(names)
-    given = [uuid.uuid4().hex for _ in names] if twins else names
-    listed = ", ".join(f"{sql} AS {identifier(name)}" for sql, name in zip(expressions, given, strict=True))
-    if twins and suffix != ".parquet":
-        listed, options = _keeping_case(names, expressions, suffix)
     with database() as (connection, _):
         connection.register("result", scanned)
+        if suffix == ".parquet":
+            copy_to_parquet(connection, dict(zip(names, expressions, strict=True)), "result", path, options)
+            return
+        listed = _aliased(expressions, names)
+        if _has_twins(names):
+            listed, options = _keeping_case(names, expressions, suffix)
         connection.execute(f"COPY (SELECT {listed} FROM result) TO {literal(path.absolute())} ({options})")
-    if twins and suffix == ".parquet":
-        _rename_in_parquet(path, dict(zip(given, names, strict=True)))
 
 
 def write_table(columns: Mapping[str, np.ndarray], path: Path | None = None, utc: bool = False) -> None:
