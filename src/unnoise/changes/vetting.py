@@ -9,7 +9,7 @@ from unnoise.changes.model import SHORTEST, Assumptions, Track
 
 _FEW_LOOKS, _ENOUGH_LOOKS = 4.0, 12.0  # independent readings in a segment
 _LASTING = 10  # rows on each side of a clean step
-_REACH = 300  # candidates that one segment may span, unless it follows the best so far
+_MAX_SPANNED = 300  # candidates that one segment may span, unless it follows the best so far
 _PLAIN = 5.0  # standard errors, from which a change stands whatever the others are like
 _OPENNESS = 1.0  # changes' worth of belief in the model's own spread of sizes
 _ALIKE = 0.3  # the sd of the logarithm of sizes that count as the same
@@ -105,7 +105,7 @@ def _best_subset(y: np.ndarray, time: np.ndarray, candidates: np.ndarray, varian
     sums, price = np.concatenate([np.zeros((6, 1, m)), parts.cumsum(axis=1)], axis=1), (2 * m + 1) / 3 * np.log(rows)
     best, origin = np.zeros(len(firsts) + 1), np.zeros(len(firsts) + 1, np.int64)
     for stop in range(1, len(best)):
-        starts = np.append(origin[stop - 1], np.arange(max(stop - _REACH, 0), stop))
+        starts = np.append(origin[stop - 1], np.arange(max(stop - _MAX_SPANNED, 0), stop))
         costs = best[starts] + _misfit(sums[:, stop, None] - sums[:, starts]) @ (1 / variance)
         best[stop], origin[stop] = costs.min() + price, starts[costs.argmin()]
     keep, edge = np.zeros(len(candidates), bool), origin[-1]

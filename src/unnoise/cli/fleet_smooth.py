@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from unnoise.cli.fleet import failures_in_words
 from unnoise.cli.frame import Job, Outcome
-from unnoise.cli.learning import Learning, plotted
+from unnoise.cli.learning import Learning, model_key, plotted
 
 if TYPE_CHECKING:
     from unnoise.inference.fleet.members import Members
@@ -180,7 +180,7 @@ def _smooth_all(readings: "Readings", choices: list[_Choice], robust: bool, keep
         table |= Labels((name,)).columns(parts | {"_upper": found.signal + Z95 * found.sd, "_outlier": found.outlier})
         good = [group for group in np.flatnonzero(np.bincount(groups)).tolist() if group not in found.failed]
         failures, outliers = found.failed | failures, outliers + int(found.outlier.sum())
-        saved |= {f"{names[group]}/{name}": found.model_of(group) for group in good if keep_models}
+        saved |= {model_key(names[group], name): found.model_of(group) for group in good if keep_models}
         figures += [partial(plotted, found.estimate_of(group), column) for group in good[:1]]
     if failures:
         kept = ~np.isin(groups, list(failures))

@@ -25,7 +25,7 @@ from unnoise.streams.stretch import Stretch
 from unnoise.streams.tracker import CHANGE, NOTHING, OUTLIER, SD, SIGNAL, Tracker
 
 MAX_TRACKED = 10_000  # groups times columns
-_PLOTTED = 5000  # the newest rows, which --plot and --report show
+_MAX_PLOTTED = 5000  # the newest rows, which --plot and --report show
 _SUFFIXES = ("", "_estimate", "_sd", "_lower", "_upper", "_outlier", "_change")
 
 
@@ -63,7 +63,7 @@ class Watcher:
         self.head: list[tuple[int, str]] = []  # lines that wait: for the columns to be known, or for a quote to close
         self.trackers: dict[tuple[str, int], Tracker] = {}
         self._messages: list[tuple[int, str]] = []  # with the lines that they are about
-        self._recent: deque[tuple[Any, ...]] = deque(maxlen=_PLOTTED)  # group, column, time, reading, what was found
+        self._recent = deque[tuple[Any, ...]](maxlen=_MAX_PLOTTED)  # group, column, time, reading, what was found
 
     @property
     def header(self) -> str:
@@ -187,7 +187,7 @@ class Watcher:
             self.counts["changes"] += 1
             name = f"{rows.groups[t]} {self.columns.value_names[k]}".strip()
             self._messages.append((rows.numbers[t], f"Change in {name} at {rows.labels[t]}."))
-        shown = _PLOTTED // len(self.columns.values) + 1
+        shown = _MAX_PLOTTED // len(self.columns.values) + 1
         for t in np.flatnonzero(found[:, SIGNAL] == found[:, SIGNAL])[-shown:] if self.settings.plotted else ():
             time = self.counts["rows"] + t if rows.times is None else rows.times[t]
             self._recent.append(((rows.groups[t], k), time, y[t], *found[t]))

@@ -19,7 +19,7 @@ from unnoise.io.writing import copy_to_parquet, table_format
 
 BUCKET_ROWS = 1_000_000  # on average
 SLICE_ROWS = 4_000_000  # dealt at once
-_SLICE_FILES = 1000
+_MAX_SLICE_FILES = 1000
 _PASSING = "FORMAT parquet, DICTIONARY_SIZE_LIMIT 0"  # for files that are read once
 _PART = re.compile(r"part-\d{5,}\.parquet")
 _UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
@@ -59,7 +59,7 @@ def _slices(files: dict[str, int]) -> list[Slice]:
         if rows > SLICE_ROWS:
             slices += [((file,), start, start + SLICE_ROWS) for start in range(0, rows, SLICE_ROWS)]
             room = 0
-        elif 0 < rows <= room and len(slices[-1][0]) < _SLICE_FILES:
+        elif 0 < rows <= room and len(slices[-1][0]) < _MAX_SLICE_FILES:
             slices[-1], room = ((*slices[-1][0], file), 0, None), room - rows
         elif rows:
             slices.append(((file,), 0, None))
@@ -98,7 +98,7 @@ class Buckets:
         """Write one slice of the rows into a folder for each bucket, and list the buckets that got any."""
         (files, start, stop), target = self.slices[number], self.folder / f"dealt-{number}"
         within = "" if stop is None else f"WHERE file_row_number >= {start} AND file_row_number < {stop}"
-        place = f"({number * _SLICE_FILES} + file_index::BIGINT) * {SLICE_ROWS} + file_row_number - {start}"
+        place = f"({number * _MAX_SLICE_FILES} + file_index::BIGINT) * {SLICE_ROWS} + file_row_number - {start}"
         rows = (
             f"SELECT {', '.join(self.columns.values())}, {place} AS __place, "
             f"hash({self._name}) % {self.count} AS __bucket FROM {_scan(self.source, files)} {within}"

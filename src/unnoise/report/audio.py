@@ -8,12 +8,12 @@ from unnoise.audio.recordings import CleanAudio
 from unnoise.audio.transform import analyse, frame_size, power
 from unnoise.report.canvas import panels
 
-LONGEST = 20.0  # seconds drawn
+MAX_SECONDS = 20.0  # drawn
 DEPTH = 70.0  # decibels drawn
 
 
 def plot_audio(audio: CleanAudio) -> Any:
-    frames = min(len(audio.samples), max(int(LONGEST * audio.rate), 1))
+    frames = min(len(audio.samples), max(int(MAX_SECONDS * audio.rate), 1))
     both = [np.asarray(a[:frames], float).reshape(frames, -1)[:, 0] for a in (audio.noisy, audio.samples)]
     levels = [10 * np.log10(power(analyse(a - a.mean(), frame_size(audio.rate))).T + 1e-200) for a in both]
     figure, axes = panels(2)

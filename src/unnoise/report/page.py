@@ -12,11 +12,11 @@ from unnoise import __version__
 from unnoise.io.atomic import replacing
 from unnoise.report.canvas import as_png
 
-ROWS_SHOWN = 12
+MAX_ROWS = 12
 
 
 def _cells(values: Any) -> list[str]:
-    values = np.asarray(values[:ROWS_SHOWN])
+    values = np.asarray(values[:MAX_ROWS])
     if values.dtype.kind == "M":
         return [text.replace("T", " ") for text in np.datetime_as_string(values, "auto")]
     if values.dtype.kind == "f":

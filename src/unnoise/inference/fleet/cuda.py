@@ -15,7 +15,7 @@ from unnoise.models.system import Readings, System, read_only
 
 _BLOCK = 64
 _MAX_THREADS = 1 << 17
-_SCRATCH = 1 << 27  # the most numbers that all threads together keep, besides their results
+_MAX_SCRATCH = 1 << 27  # numbers that all threads together keep, besides their results
 
 
 def _cuda() -> Any:
@@ -125,7 +125,7 @@ class Gpu(Processor):
         space, new, n, steps = engine.space_for(system), self.cuda.device_array, system.n_states, int(jobs[:, 2].max())
         room = len(space.arena) if isinstance(space.n, int) or isinstance(space.m, int) else 1
         each = room + steps * (n + 1) ** 2 * (verb == "smooth")
-        threads = min(len(jobs), _MAX_THREADS, max(_SCRATCH // each, 1))
+        threads = min(len(jobs), _MAX_THREADS, max(_MAX_SCRATCH // each, 1))
         scores, hosted = new((len(jobs), 3)), out is None or isinstance(out.mean, np.ndarray)
         there: Any = self.new_estimates(0 if out is None else len(out.mean), n, system.n_sensors) if hosted else out
         arguments = [new((threads, room)), space.n, space.m, *map(self._there, (system, readings, jobs))]

@@ -21,7 +21,7 @@ from unnoise.models.base import LinearModel, Model
 from unnoise.models.structural import Structural
 from unnoise.series import Series
 
-_NUMBERS = 1 << 22  # the most that the trial models, or the jobs, of one kernel call may hold
+_MAX_NUMBERS = 1 << 22  # in the trial models, or the jobs, of one kernel call
 
 
 class Scoring:
@@ -31,7 +31,7 @@ class Scoring:
         self.model, self.packed, self.stand_in, self.processor = model, packed, stand_in, processor
         self.readings, self.changes = processor.size_up(packed, model.shifts_freely)
         guess = np.array([[unknown.start for unknown in model.unknowns(packed.longest)]])
-        self.max_models = max(_NUMBERS // sum(array.size for array in model.system(stand_in, guess)) // 8, 1) * 8
+        self.max_models = max(_MAX_NUMBERS // sum(array.size for array in model.system(stand_in, guess)) // 8, 1) * 8
 
     @classmethod
     def of(cls, call: Call, shared: bool) -> "Scoring | None":
@@ -59,7 +59,7 @@ class Scoring:
         for start in range(0, len(values), self.max_models):
             system = self.model.system(self.stand_in, values[start : start + self.max_models])
             trials = len(system.rates)
-            for part in np.array_split(which, 4 * len(which) * trials // _NUMBERS + 1):
+            for part in np.array_split(which, 4 * len(which) * trials // _MAX_NUMBERS + 1):
                 jobs = jobs_of(self.packed.starts, part.repeat(trials), np.tile(np.arange(trials), len(part)))
                 scores = processor.run("loglik", system, self.readings, jobs, None)
                 sums[start : start + trials] += (

@@ -16,7 +16,7 @@ from unnoise.models.base import LinearModel
 from unnoise.series import Series
 
 MAX_DOUBTED = 32  # series in a pool whose fit has rivals; doubt widens a band in inverse proportion to their number
-_DIAGNOSED = 200_000  # a pooled fit is diagnosed on its first series, up to about this many rows
+_MAX_DIAGNOSED = 200_000  # a pooled fit is diagnosed on its first series, up to about this many rows
 
 
 class Pool:
@@ -77,7 +77,7 @@ def fit_pooled(call: Call) -> Fit:
     failures_of(call.members, pool.problems)
     if (scoring := pool.scoring) is not None:
         packed, which = scoring.packed, scoring.packed.ordinary
-        first = which[batches(call.members.lengths[which], _DIAGNOSED)[0]]
+        first = which[batches(call.members.lengths[which], _MAX_DIAGNOSED)[0]]
         guesses = scoring.coordinates(which[:: len(which) // 64 + 1])
         return climb(scoring.model, guesses, len(which), pool.sums, lambda: list(map(packed.series, first)))
     call.processor.require_fallback()
