@@ -34,3 +34,19 @@ def test_an_example_runs(script, tmp_path, monkeypatch, capsys):
 def test_the_reference_lists_every_public_name():
     reference = (ROOT / "docs" / "reference.md").read_text(encoding="utf-8")
     assert [name for name in un.__all__ if getattr(un, name).__doc__ is None or f"`{name}" not in reference] == []
+
+
+def test_the_calibration_page_names_every_calibration_test():
+    page = (ROOT / "docs" / "calibration.md").read_text(encoding="utf-8")
+    cells = re.findall(r"\| (`[^|]*`) \|$", page, re.MULTILINE)
+    sources = "\n".join(file.read_text(encoding="utf-8") for file in (ROOT / "tests").glob("test_*.py"))
+    tests = re.findall(r"^def test_calibration_(\w+)", sources, re.MULTILINE)
+    assert sorted(re.findall(r"\w+", " ".join(cells))) == sorted(tests)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_to_sections_lead_to_headings(page):
+    for target, section in re.findall(r"\]\(([\w./]*)#([^)\s]+)\)", page.read_text(encoding="utf-8")):
+        text = (page.parent / (target or page.name)).read_text(encoding="utf-8")
+        headings = re.findall(r"^#+ (.*)", text.lower(), re.MULTILINE)
+        assert section in [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings], target
