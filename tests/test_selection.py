@@ -185,3 +185,14 @@ def test_any_log_gets_a_finite_answer(seed):
     ahead = un.forecast_automatically(y, 3, times=times, error_sd=bars)[1]
     assert np.isfinite([track.signal, track.signal_sd]).all() and np.isfinite([ahead.lower, ahead.upper]).all()
     assert np.nanmedian(np.abs(track.signal - y)) <= np.nanmax(y) - np.nanmin(y) + 1e-12 * np.nanmax(np.abs(y))
+
+
+def test_calibration_of_forecasts_whose_swings_grow_with_their_level():
+    t, covered = np.arange(108), []
+    for seed in range(20):
+        rng = np.random.default_rng(100 + seed)
+        logs = 0.015 * t + 0.02 * rng.normal(size=108).cumsum() + 0.15 * rng.normal(size=4)[t % 4]
+        y = 100 * np.exp(logs + 0.015 * rng.normal(size=108))
+        ahead = un.forecast_automatically(y[:100], 8)[1]
+        covered.append((ahead.lower < y[100:]) & (y[100:] < ahead.upper))
+    assert 0.9 < np.mean(covered) <= 0.99

@@ -1,7 +1,7 @@
 """Noise levels that change along a series, as when a sensor lies still and is then moved.
 
 A bank of filters runs the model with its process and measurement noise scaled up and down. A hidden Markov chain
-over the bank says which scales suit each stretch.
+over the bank says which scales suit each stretch. A short series may instead show noise that grows steadily.
 """
 
 import itertools
@@ -25,6 +25,9 @@ _FAMILIES = (BANK[:, 0] == 1, BANK[:, 1] == 1, BANK[:, 0] > 0)  # one kind of no
 SWITCH = 0.01  # the chance at each row that the scales are drawn afresh
 EVIDENCE = 12.0  # the gain in log-likelihood that changing scales must bring
 _FREEDOM = 9  # of the Student's t that scores innovations, so that one odd reading starts no regime
+_GROWTHS = np.array([0.0, 0.8, 1.6, 2.4, 3.4, 4.6, 6.0, 8.0])  # of the log variance, over a whole series
+_GROWTH_EVIDENCE = 3.0
+_SHORT = 2048  # rows; in more, the chain sees steady growth well enough
 _CHUNK, _OVERLAP = 1 << 15, 512
 
 
@@ -62,6 +65,22 @@ def _even(system: System, readings: Readings, start: int, stop: int) -> bool:
     return bool(np.all((means > 0.5) & (means < 1.75)))
 
 
+def _steady_growth(system: System, series: Series, taken: np.ndarray) -> tuple[float, np.ndarray]:
+    """The gain in log-likelihood if all noise grows by a constant rate, as in a growing quantity; and its scales."""
+    times, rows = series.timeline.offsets, len(series.y)
+    progress = np.minimum((times - times[taken[0]]) / (times[taken[-1]] - times[taken[0]] or 1.0), 1.5) - 0.5
+    scales = np.exp(_GROWTHS[:, None] * np.maximum(progress, -0.5))[:, :, None].repeat(2, axis=2)
+    readings = engine.joined([engine.readings_of(replace(series, scales=own)) for own in scales])
+    starts = rows * np.arange(len(scales))
+    logs, squares, counts = engine.score(
+        system, readings, np.column_stack([0 * starts, starts, 0 * starts + rows, starts])
+    ).T
+    if not np.all((squares > 0) & (squares < np.inf) & (counts > 0)):
+        return 0.0, scales[0]
+    best = (losses := logs + counts * np.log(squares / counts)).argmin()  # each at its own best overall size
+    return float(losses[0] - losses[best]) / 2, scales[best] * squares[best] / counts[best]
+
+
 def find_scales(system: System, series: Series, least: np.ndarray) -> np.ndarray | None:
     """(rows, 2): factors on the process and measurement variances, or None if constant ones do as well.
 
@@ -83,10 +102,14 @@ def find_scales(system: System, series: Series, least: np.ndarray) -> np.ndarray
             weights = np.empty_like(own)
             gains[k] += weigh_regimes(own, SWITCH, weights)
             scales[k, first:stop] = (weights[first - start :] @ np.sqrt(factors[members])) ** 2
+    taken = np.flatnonzero((series.y == series.y).any(axis=1))
+    if 0 < len(taken) <= rows <= _SHORT and series.error_var is None and not least.any():
+        gain, growing = _steady_growth(system, series, taken)
+        if gain - _GROWTH_EVIDENCE > max(gains.max() - EVIDENCE / 2, 0.0):
+            return growing
     if not gains.max() > EVIDENCE:
         return None
     scales = scales[gains.argmax()].copy()
-    taken = np.flatnonzero((series.y == series.y).any(axis=1))
     scales[: taken[-1], 0] = scales[taken[np.searchsorted(taken, np.arange(taken[-1]))], 0]  # one scale for a whole gap
     times, last = series.timeline.offsets, taken[-1]
     lasting = (1 - SWITCH) ** ((times[last:, None] - times[last]) / series.timeline.step)
