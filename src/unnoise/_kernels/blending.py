@@ -4,7 +4,7 @@ import numpy as np
 
 from .jit import lean_kernel
 
-_SHORTEST, _LONGEST = 50.0, 250.0  # rivals are judged on about the last quarter of the readings, within these
+_MIN_MEMORY, _MAX_MEMORY = 50.0, 250.0  # rivals are judged on about the last quarter of the readings, within these
 _SHARPNESS = 4.0  # the power of the ratio of squared errors
 _REACH = 0.25  # how far beyond the range of the readings so far a prediction may lie, as a share of that range
 _WILD, _SETTLING = 5.0, 16
@@ -50,7 +50,7 @@ def blend(y: np.ndarray, rivals: np.ndarray, errors: np.ndarray, totals: np.ndar
         if y[t] != y[t]:
             continue
         if seen > 0:
-            error, memory = (y[t] - out[t]) ** 2, 1.0 - 1.0 / min(max(seen / 4, _SHORTEST), _LONGEST)
+            error, memory = (y[t] - out[t]) ** 2, 1.0 - 1.0 / min(max(seen / 4, _MIN_MEMORY), _MAX_MEMORY)
             totals[LEVEL] += (error - totals[LEVEL]) * max(1.0 / seen, 1.0 - memory)
             for k in range(count):
                 if rivals[t, k] == rivals[t, k]:

@@ -23,8 +23,8 @@ Size = Any
 
 ONE = (0,)
 TWO = (0, 0)
-LARGEST_FIXED = 8  # up to this many states a kernel is compiled for the size at hand
-LARGEST_UNROLLED = 4
+MAX_FIXED = 8  # up to this many states a kernel is compiled for the size at hand
+_MAX_UNROLLED = 4
 TILE = 4
 
 
@@ -39,7 +39,7 @@ class Space(NamedTuple):
 
 def new_space(n: int, m: int, width: int = 1, fixed: bool = True, extra: int = 0) -> Space:
     """Room for a filter with n states and m sensors, and for `extra` more numbers. It serves one call at a time."""
-    fixed = fixed and n <= LARGEST_FIXED
+    fixed = fixed and n <= MAX_FIXED
     p, q = n + 16, m + 16
     arena = np.empty(width * (24 * p * p + 8 * p * q + 2 * q * q + extra))
     return Space(arena, (0,) * width, (0,) * n if fixed else n, (0,) * m if fixed and m <= 2 else m)
@@ -358,7 +358,7 @@ class _Latch(ir.Block):
 
 def _emit_unroll(context: Any, builder: Any, sig: Any, args: Any) -> Any:
     kind = sig.args[0]
-    if kind.shape and 1 < kind.shape[0] <= (LARGEST_UNROLLED if kind.number is types.float64 else 2):
+    if kind.shape and 1 < kind.shape[0] <= (_MAX_UNROLLED if kind.number is types.float64 else 2):
         latch = _Latch(builder.function)
         builder.function.blocks.append(latch)
         builder.branch(latch)

@@ -47,7 +47,7 @@ from .tangents import (
     separate_tangents,
 )
 
-_LONGEST_STEP = 0.1  # of a log variance, on one reading
+_MAX_STEP = 0.1  # of a log variance, on one reading
 _REVIEW = 16  # rows between checks of which directions may still be forgotten
 
 
@@ -270,7 +270,7 @@ def forward(
                 check, weights.belief.mean[c] = check + weights.belief.mean[c], 0.0
             for c in range(p, width):
                 change, variances.belief.mean[c - p] = learning.prior_sd[c] * variances.belief.mean[c - p], 0.0
-                args[learning.places[c]] *= math.exp(min(max(change, -_LONGEST_STEP), _LONGEST_STEP))
+                args[learning.places[c]] *= math.exp(min(max(change, -_MAX_STEP), _MAX_STEP))
                 check, T[SCALE, c] = check + change, learning.prior_sd[c] * args[learning.places[c]]
             if not (absorb(centre, belief, transition.angles) and abs(check) < np.inf):
                 return t

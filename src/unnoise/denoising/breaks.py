@@ -12,8 +12,8 @@ _WILD = 4.0  # usual steps, which for noise alone are 1.4 of its standard deviat
 _JUMP = 6.0
 _UNEXPLAINED = 5.0  # usual innovations
 _SUDDEN = 4.0  # how far a break must stand out from the moves beside it
-_LONGEST_JUMP, _WAKE = 4, 4  # rows
-_LONGEST_GAP = 30  # no more is forgiven a step across a longer one
+_MAX_JUMP, _WAKE = 4, 4  # rows
+_MAX_GAP = 30  # no more is forgiven a step across a longer one
 
 
 class Levels(NamedTuple):
@@ -56,7 +56,7 @@ def _steps(y: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.
     sizes = np.abs(steps - gaps * np.median(steps / gaps))
     moves = sizes[sizes > 8 * np.spacing(np.abs(y[rows]).max())]
     usual = np.maximum(np.median(moves) if len(moves) else np.inf, _around(sizes, REACH, REACH)) / 0.6745
-    return sizes, usual, np.clip(gaps / np.median(gaps), 1, _LONGEST_GAP)
+    return sizes, usual, np.clip(gaps / np.median(gaps), 1, _MAX_GAP)
 
 
 def find_outliers(y: np.ndarray) -> np.ndarray:
@@ -96,7 +96,7 @@ def find_jumps(y: np.ndarray) -> np.ndarray:
     rows, jump = np.flatnonzero(y == y), np.zeros(len(y), bool)
     if len(rows) > REACH + 1:
         sizes, usual, lengths = _steps(y, rows)
-        found = sizes > np.maximum(_JUMP * usual * lengths, _SUDDEN * _around(sizes, REACH, -1 - _LONGEST_JUMP))
+        found = sizes > np.maximum(_JUMP * usual * lengths, _SUDDEN * _around(sizes, REACH, -1 - _MAX_JUMP))
         beside = _around(np.where(found, 0.0, sizes), 1, -1)  # an edge with shoulders is a shape that can be learnt
         found &= sizes > _SUDDEN * beside
         while np.count_nonzero(found) > MAX_JUMPS:

@@ -16,7 +16,7 @@ _NEGLIGIBLE = 3.0  # a candidate whose penalised cost is so far above the best's
 _ROUGHNESS = 1.0  # a network's cost is uncertain by this times the root of the number of readings
 _UNSEEN = 0.3  # doubt about a network that its slopes do not show, in noise variances for each free value a reading
 _ALLOWED = 1.0  # loss of log-likelihood
-_LONGEST_GAP = 8
+_MAX_GAP = 8
 _STRAY = 6.0  # noise standard deviations between a network's estimate and the reading
 _DIRECTIONS = 8
 _NUDGE = 1e-6  # in standard errors
@@ -119,7 +119,7 @@ class _Window:
         sane = (np.abs(mean - (low + high) / 2) < 2 * (high - low)) & (variance < np.inf)
         if candidate.shape.hidden:  # over a long or uncertain gap its tangents say nothing, however sure they seem
             gap = np.cumsum(seen)
-            lost = (np.bincount(gap) > _LONGEST_GAP + 1) | (np.bincount(gap, variance > 0.5) > 0)
+            lost = (np.bincount(gap) > _MAX_GAP + 1) | (np.bincount(gap, variance > 0.5) > 0)
             sane &= np.where(seen, np.abs(z - mean) < _STRAY * r**0.5, ~lost[gap])
             doubt = doubt + r * (_UNSEEN * candidate.fitted.freedom / seen.sum() + _misfit(candidate.surprises(self.y)))
         variance = variance + np.fmin(doubt, np.where(seen, q + r, np.maximum(variance, 1.0)))

@@ -10,7 +10,7 @@ from unnoise.inference.dual.starting import PRETRAINING_ROWS
 from unnoise.models.autoregression import FIRST_SD
 
 _POOL = 400
-_LONGEST_LOOK = 160
+_MAX_LOOK = 160
 _SHARES = (-1.0, -5.0, -10.0, -16.0, -23.0)  # log ratios of the process variance to the noise variance
 
 
@@ -25,7 +25,7 @@ def predictable_directions(z: np.ndarray) -> np.ndarray:
 
     White noise adds nothing to the covariance between past and future, so it does not bias them.
     """
-    look = min(len(z) // 4, _LONGEST_LOOK)
+    look = min(len(z) // 4, _MAX_LOOK)
     windows = sliding_window_view(bridged(z), 2 * look)[:: 1 + len(z) // 2048]
     return np.asarray(np.linalg.svd(windows[:, look:].T @ windows[:, :look])[0])
 

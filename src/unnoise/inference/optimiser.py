@@ -21,7 +21,7 @@ Objective = Callable[[np.ndarray, np.ndarray], np.ndarray]
 MAX_ITERATIONS = 200
 GAIN = 1e-7  # converged once Newton's step promises less log-likelihood than this
 _SPACING = 0.005  # of differences, in standard errors
-_LONGEST = 2.0  # the longest plain step in a bounded or logarithmic coordinate
+_MAX_STEP = 2.0  # the longest plain step in a bounded or logarithmic coordinate
 _SHORT = 0.3  # a step up to this long is Newton's to take, since no other length would do better
 _LENGTHS = np.array([1.0, 1.7, 4.0, 0.5, 0.15, 0.02, 0.001, 1.0])[:, None]  # the last also zeroes falling noise levels
 _RUNGS = np.array([0.0, 1.0, 2.5, 4.0, 5.5, 7.0, 9.0, 12.0])
@@ -36,7 +36,7 @@ class Coordinates:
         """`start` and `scale` are (problems, unknowns)."""
         self.kinds, self.start, self.scale = np.array(kinds), start, scale
         self.sd, self.real = self.kinds == "sd", self.kinds == "real"
-        self.longest = np.where(self.real, np.inf, _LONGEST)
+        self.longest = np.where(self.real, np.inf, _MAX_STEP)
         self.others = [(kind, self.kinds == kind) for kind in set(kinds) - {"sd"}]
 
     @classmethod

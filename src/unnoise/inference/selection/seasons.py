@@ -13,7 +13,7 @@ from unnoise.models.structural import Structural, seasonal
 from unnoise.series import Series
 from unnoise.timeline import MONTH
 
-LONGEST = 1 << 16  # readings, from the end, in which seasons are sought
+MAX_READINGS = 1 << 16  # readings, from the end, in which seasons are sought
 _CALENDAR = (3600.0, 86400.0, 7 * 86400.0, 12 * MONTH)
 _CUSTOMARY = [4.0, 7.0, 12.0, 24.0, 52.0]  # periods in rows, where there are no dates
 _WORK = 1e8  # rows times states cubed, up to which a spike may take a season beyond twelve harmonics
@@ -30,7 +30,7 @@ class _Season(NamedTuple):
 def spectrum_of(series: Series) -> Spectrum | None:
     """Of the first column. None where there are too few readings, or they are too sparse for a grid."""
     seen, timeline = series.y[:, 0] == series.y[:, 0], series.timeline
-    times, values = timeline.offsets[seen][-LONGEST:], series.y[seen, 0][-LONGEST:]
+    times, values = timeline.offsets[seen][-MAX_READINGS:], series.y[seen, 0][-MAX_READINGS:]
     if len(times) < 12 or not 11 <= (times[-1] - times[0]) / timeline.step <= 4 * len(times):
         return None
     grid = times[0] + timeline.step * np.arange(int((times[-1] - times[0]) / timeline.step + 1.001))
@@ -116,7 +116,7 @@ def _recurring(steps: np.ndarray, sizes: np.ndarray, period: float, span: float)
 
 def propose_seasons(series: Series) -> list[Structural]:
     """Spikes are left out of the search, unless they keep to a season, as a shop's Sundays or Decembers do."""
-    timeline, step, start = series.timeline, series.timeline.step, max(len(series.y) - LONGEST, 0)
+    timeline, step, start = series.timeline, series.timeline.step, max(len(series.y) - MAX_READINGS, 0)
     y, steps = series.y[:, :1].copy(), timeline.offsets / step
     y[:start] = np.nan
     spikes = start + np.flatnonzero(suspects(y[start:]))
