@@ -11,7 +11,7 @@ from scipy import stats
 
 import unnoise as un
 from unnoise.inference import switching
-from unnoise.inference.switching import passes
+from unnoise.inference.switching import markov, passes
 from unnoise.series import prepare
 
 SHIFTS = un.level_shifts(change_prob=0.02, jump_sd=5, noise_sd=1, initial_mean=0, initial_sd=5)
@@ -79,7 +79,7 @@ def test_any_modes_equal_enumeration(seed):
 @pytest.mark.parametrize("lag", [None, 2])
 def test_modes_that_forget_the_state_are_exact_with_few_particles(lag):
     model, y = random_case(2, rows=6)
-    model = replace(model, modes=[replace(mode, transition=np.zeros((2, 2))) for mode in model.modes])
+    model = hidden_markov(model)
     found, wanted = (un.smooth(model, y, method=un.Mixture(5, lag=lag, window=2)), exact(model, y))
     assert_same(found, wanted, slice(3 if lag else 0, None))
     assert_allclose([found.loglik, un.loglik(model, y, method=un.Mixture(5, window=2))], wanted.loglik)
@@ -88,6 +88,106 @@ def test_modes_that_forget_the_state_are_exact_with_few_particles(lag):
     faint = replace(model, modes=[replace(mode, transition=1e-12 * np.eye(2)) for mode in model.modes])
     everyone = un.smooth(faint, y, method=un.Mixture(729, lag=lag, window=2))
     assert_allclose(found.recent_change, everyone.recent_change, atol=1e-9)
+
+
+def hidden_markov(model):
+    return replace(model, modes=[replace(mode, transition=np.zeros((2, 2))) for mode in model.modes])
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_hidden_markov_models_equal_enumeration(seed, monkeypatch):
+    (model, y), bars = random_case(seed, modes=2, rows=8), 0.3 * (seed % 2) * np.arange(1, 17).reshape(8, 2)
+    model, known = hidden_markov(model), {"error_sd": bars if bars.any() else None}
+    monkeypatch.setattr(markov, "_BLOCK", 6)
+    monkeypatch.delattr(passes.Passes, "advance")
+    filtered, smoothed = un.filter(model, y, **known), un.smooth(model, y, **known)
+    for t in range(len(y)):
+        assert_same(filtered, wanted := exact(model, y[: t + 1], error_sd=bars[: t + 1]), t)
+    assert_same(smoothed, wanted)
+    assert_array_equal(smoothed.mode_path, wanted.mode_path)
+    assert_allclose([filtered.loglik, smoothed.loglik, un.loglik(model, y, **known)], wanted.loglik)
+
+
+def regimes(chain=None, means=(0.0, 2.0), variances=(1.0, 2.0), **options):
+    modes = [un.LinearGaussian(0, 0, 0, v, 0, 0, 0, [mean]) for mean, v in zip(means, variances, strict=True)]
+    return un.Switching(modes, chain, **options)
+
+
+STICKY, RNG = [[0.95, 0.05], [0.1, 0.9]], np.random.default_rng(0)
+STEPS = [un.LinearGaussian(0, 1, RNG.uniform(0.1, 1, (300, 1, 1)), v, 0, 1, [v]) for v in (1, 3)]
+DRIVEN = [un.LinearGaussian(0, 1, 1, v, 0, 1, control=[[v]], feedthrough=[[-1]]) for v in (1, 3)]
+HIDDEN_MARKOV = {
+    "plain": (regimes(STICKY), {}),
+    "independent": (regimes([0.7, 0.3]), {}),
+    "known first mode": (regimes(STICKY, initial_probability=[0, 1]), {}),
+    "never going back": (regimes([[0.99, 0.01], [0, 1]], initial_probability=[1, 0]), {}),
+    "diffuse": (un.Switching([un.LinearGaussian(0, 1, q, 1) for q in (1, 9)], STICKY), {}),
+    "diffuse and unseen": (un.Switching([un.LinearGaussian(0, 0, 0, v) for v in (1, 9)], STICKY), {}),
+    "noiseless": (un.Switching([un.LinearGaussian(0, 1, q, 0, 0, q) for q in (1, 9)], STICKY), {}),
+    "many modes": (regimes(RNG.dirichlet(np.ones(11), 11), np.arange(11.0), np.ones(11)), {}),
+    "uneven times": (un.Switching(STEPS, STICKY, step=2), {"times": RNG.permutation(RNG.uniform(1, 5, 300).cumsum())}),
+    "inputs": (un.Switching(DRIVEN, STICKY), {"inputs": RNG.normal(size=300)}),
+}
+
+
+@pytest.mark.parametrize(("model", "known"), HIDDEN_MARKOV.values(), ids=HIDDEN_MARKOV)
+def test_hidden_markov_passes_equal_the_particles(model, known, monkeypatch):
+    y = un.simulate(model, 300, **known).y
+    y[[0, 50, 51, 128]], y[200] = np.nan, 1e3
+    found = un.filter(model, y, **known), un.smooth(model, y, **known)
+    monkeypatch.setattr(markov, "serves", lambda _: False)
+    for ours, theirs in zip(found, (un.filter(model, y, **known), un.smooth(model, y, **known)), strict=True):
+        for name in (*FIELDS, "recent_change", "noise_var", "mode_path", "loglik"):
+            assert_allclose(getattr(ours, name), getattr(theirs, name), 1e-8, 1e-9, err_msg=name, strict=True)
+
+
+def test_a_stream_of_hidden_markov_regimes_equals_the_batch():
+    y, live = un.simulate(model := regimes(STICKY), 50).y, un.OnlineFilter(model)
+    updates, batch = [live.update(value) for value in y], un.filter(model, y)
+    for name in (*FIELDS, "recent_change"):
+        assert_allclose([getattr(update, name) for update in updates], getattr(batch, name), atol=1e-10)
+
+
+@pytest.mark.parametrize(
+    ("chain", "options"),
+    [(None, {}), ([un.Free(), un.Free()], {}), (None, {"step": 0.4}), (STICKY, {"initial_probability": [1, 0]})],
+)
+def test_fit_reaches_the_top_for_hidden_markov_regimes(chain, options):
+    y = un.simulate(regimes(STICKY, means=(0.0, 4.0)), 400).y
+    y[::9] = np.nan
+    model = regimes(chain, (0.0, un.Free(3.0)), (1.0, un.Free()), **options)
+    fitted = un.fit(model, y)
+    assert fitted.converged and fitted.loglik == pytest.approx(un.loglik(fitted.model, y), abs=1e-8)
+    top, unit = np.array(list(fitted.raw.values())), np.eye(len(fitted.raw))
+    assert all(un.loglik(model.with_values(top * (1 + 1e-3 * move)), y) < fitted.loglik for move in [*unit, *-unit])
+    assert abs(fitted.params["mode_1.observation_offset[0]"] - 4) < 0.5
+
+
+def test_trial_models_score_together_as_they_do_alone():
+    rng, stack = np.random.default_rng(2), np.full((40, 1, 1), 0.5)
+    driven = un.LinearGaussian(0, [[1], [2]], stack, un.Free(), 0, 1, feedthrough=[[un.Free()], [1]])
+    known = un.LinearGaussian(0, [[1], [0]], stack, np.eye(2), feedthrough=[[0], [0]])
+    model = un.Switching([driven, known, driven], step=2)
+    y, given = rng.normal(size=(40, 2)), {"times": rng.uniform(1, 5, 40).cumsum(), "inputs": rng.normal(size=40)}
+    values = rng.uniform(0.1, 0.9, (11, len(model.free)))
+    wanted = [un.loglik(model.with_values(row), y, **given) for row in values]
+    assert_allclose(markov.logliks(model, prepare(y, **given), values), wanted, rtol=1e-10)
+
+
+def test_no_regime_shrinks_onto_one_of_the_rounded_values():
+    y = un.simulate(regimes(STICKY), 200, rng=1).y.round()
+    fitted = un.fit(regimes(None, (un.Free(), un.Free()), (un.Free(), un.Free())), y)
+    assert fitted.converged and min(mode.observation_cov[0, 0] for mode in fitted.model.modes) > 0.5
+
+
+def test_calibration_of_a_hidden_markov_fit():
+    model, errors = regimes(None, (un.Free(0.0), un.Free(1.0)), (un.Free(), un.Free())), []
+    for seed in range(40):
+        fitted = un.fit(model, un.simulate(regimes(STICKY, means=(0.0, 3.0)), 600, rng=seed).y)
+        found, sd = (np.array(list(part.values())) for part in (fitted.params, fitted.standard_errors))
+        truth = [1, 0, 2, 3, 0.05, 0.1] if found[1] < found[3] else [2, 3, 1, 0, 0.1, 0.05]
+        errors.append((found - truth) / sd)
+    assert np.mean(np.abs(errors) < 1.96) > 0.9 and 0.85 < np.std(errors) < 1.2
 
 
 def test_noiseless_sensors_smooth_as_enumeration_does():
@@ -355,6 +455,7 @@ def test_frames_plots_and_rebuilding():
         (lambda: un.filter(un.level_shifts(), [1, 2]), "fit"),
         (lambda: un.fit(un.level_shifts(), [1, 2]), "too few"),
         (lambda: un.filter(un.level_shifts(0, 1, 0), [1, 1, 2]), "at row 2"),
+        (lambda: un.smooth(regimes(STICKY, variances=(0, 0)), [0, 2, 1, 2]), "at row 2"),
         (lambda: un.Mixture(particles=0), "particles is 0"),
         (lambda: un.Mixture(particles=10**9), "the most is"),
         (lambda: un.Mixture(resampling="best"), "optimal"),

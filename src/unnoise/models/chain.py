@@ -49,24 +49,26 @@ def chain_unknowns(probabilities: np.ndarray, name: str) -> list[Unknown]:
 
 
 def filled(probabilities: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    numbers, remaining = split_free(probabilities, "mode_transition")[0], iter(shares)
+    """With numbers in the free places. Leading axes of `shares` become those of the result."""
+    known, remaining = split_free(probabilities, "mode_transition")[0], iter(np.moveaxis(shares, -1, 0))
+    numbers = np.tile(known, shares.shape[:-1] + (1,) * known.ndim)
     for places in free_places(probabilities):
-        left = max(1 - numbers[places[0][:-1]].sum(), 0.0)
+        left = max(1 - known[places[0][:-1]].sum(), 0.0)
         for place in places:
-            numbers[place] = left * (1.0 if place == places[-1] else next(remaining))
-            left -= numbers[place]
+            numbers[(..., *place)] = taken = left * (1.0 if place == places[-1] else next(remaining))
+            left = left - taken
     return numbers
 
 
 def long_run(transition: np.ndarray) -> np.ndarray:
-    """The share of time that the chain spends in each mode, from an even start."""
-    power = 0.5 * (transition + np.eye(len(transition)))
+    """The share of time that the chain spends in each mode, from an even start. It may be a stack of chains."""
+    power = 0.5 * (transition + np.eye(transition.shape[-1]))
     for _ in range(4):  # few enough squarings at a time that rounding does not build up
         power = np.linalg.matrix_power(power, 1 << 12)
-        power /= power.sum(axis=1, keepdims=True)
-        if np.ptp(power, axis=0).max() < 1e-15:
+        power /= power.sum(axis=-1, keepdims=True)
+        if np.ptp(power, axis=-2).max() < 1e-15:
             break
-    return np.asarray(power.mean(axis=0))
+    return np.asarray(power.mean(axis=-2))
 
 
 def over_gaps(transition: np.ndarray, steps: np.ndarray) -> np.ndarray:

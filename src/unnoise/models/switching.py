@@ -183,7 +183,7 @@ class Switching(SwitchingModel):
         return [values[..., [self.free.index(name) for name in names]] for names in self._names]
 
     def _transition(self, values: np.ndarray) -> np.ndarray:
-        return chain.filled(self.mode_transition, values[len(values) - len(self._chain_unknowns) :])
+        return chain.filled(self.mode_transition, values[..., len(self.free) - len(self._chain_unknowns) :])
 
     def with_values(self, values: np.ndarray) -> Self:
         parts, transition = self._own(values), self._transition(values)
@@ -207,7 +207,7 @@ class Switching(SwitchingModel):
     def _initial_under(self, transition: np.ndarray) -> np.ndarray:
         if self.initial_probability is not None:
             return np.asarray(self.initial_probability)
-        return transition if transition.ndim == 1 else chain.long_run(transition)
+        return transition if self.mode_transition.ndim == 1 else chain.long_run(transition)
 
     def _regimes(self, series: Series, systems: list[System], transition: np.ndarray, initial: np.ndarray) -> Regimes:
         _require_alike([system.n_states for system in systems], "states")
@@ -225,6 +225,24 @@ class Switching(SwitchingModel):
             systems = [mode.system(series, own[i : i + 1] if own.size else None) for mode, own in parts]
             transition = self._transition(row)
             yield [(self._regimes(series, systems, transition, self._initial_under(transition)), series)]
+
+    def batch(self, series: Series, values: np.ndarray) -> Regimes:
+        """The regimes of all rows of values at once: every array has a leading axis over them."""
+        count, size, transitions = len(values), len(self.modes), self._transition(values)
+        systems = [
+            mode.system(series, own) if own.size else _repeated(mode.system(series), count)
+            for mode, own in zip(self.modes, self._own(values), strict=True)
+        ]
+        initial = np.broadcast_to(self._initial_under(transitions), (count, size))
+        if self.step:
+            moves = np.stack([self._regimes(series, systems, one, initial).transition for one in transitions])
+        else:
+            moves = np.broadcast_to(transitions.reshape(count, 1, -1, size), (count, 1, size, size))
+        return Regimes(systems, moves, initial)
+
+
+def _repeated(system: System, count: int) -> System:
+    return System._make(array.repeat(count, axis=0) if array.ndim == 3 else array for array in system)
 
 
 def _require_alike(counts: list[int], what: str) -> None:

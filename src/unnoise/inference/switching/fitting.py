@@ -2,6 +2,7 @@
 
 Resampling makes the likelihood slightly rough, so narrow differences say nothing. Newton's method here takes its
 differences along the axes of the curvature, wide enough that the likelihood falls by several times its roughness.
+The likelihood of a hidden Markov model is exact, and goes to the ordinary optimiser.
 """
 
 from collections.abc import Callable
@@ -10,11 +11,13 @@ from dataclasses import replace
 import numpy as np
 
 from unnoise.inference.learnt import Fit, as_fit
-from unnoise.inference.optimiser import Coordinates, Optimum
+from unnoise.inference.optimiser import Coordinates, Optimum, maximise
+from unnoise.inference.switching import markov
 from unnoise.inference.switching.method import Mixture
 from unnoise.inference.switching.passes import Passes
 from unnoise.inference.switching.verbs import as_switching, passes_of
 from unnoise.models.base import Model
+from unnoise.models.switching import Switching, SwitchingModel
 from unnoise.series import Series
 
 MAX_UNKNOWNS = 30
@@ -22,6 +25,9 @@ MAX_DOUBTED = 500  # readings from which a fit has rivals; with more, doubt abou
 _ITERATIONS = 40
 _LEAST_FALL = 0.02
 _WIDEST = 0.7  # a difference, in unit-free coordinates
+_EXACT_STARTS = 5
+_COLLAPSED = 1e-4  # a noise level, in unit-free coordinates
+_NEAR = 0.1  # in log-likelihood: a top that has converged is preferred to one that is no higher than this above it
 _LENGTHS = np.array([1.0, 0.5, 2.0, 0.15])[:, None]
 
 # Maps points (trials, unknowns) in unit-free coordinates, and a number to add to the seed, to log-likelihoods.
@@ -72,6 +78,31 @@ def _climb(surface: Surface, theta: np.ndarray, iterations: int) -> tuple[np.nda
     return theta, float(level), curvature, bool(converged)
 
 
+def _hidden_markov(model: SwitchingModel, pool: list[Series], values: np.ndarray, method: Mixture) -> Switching | None:
+    """The model, if it is a hidden Markov one. `values` is a random row, so that any zeros are the model's own."""
+    if not isinstance(model, Switching):
+        return None
+    trials = (part for series in pool for parts in model.trials(series, values) for part in parts)
+    usable = (not any(s.blocks.size for s in r.systems) and markov.serves(Passes(r, y, method)) for r, y in trials)
+    return model if all(usable) else None
+
+
+def _highest(totals: Callable[[np.ndarray], np.ndarray], coordinates: Coordinates, starts: np.ndarray) -> Optimum:
+    """The best of the tops of an exact likelihood that are reached from these values.
+
+    The likelihood has no bound where a mode's noise shrinks around one value. Such a spike is the last choice.
+    """
+
+    def objective(values: np.ndarray, _: np.ndarray) -> np.ndarray:
+        return totals(values.reshape(-1, values.shape[2])).reshape(values.shape[:2])
+
+    tops = maximise(objective, coordinates.take(np.zeros(len(starts), np.int64)), starts)
+    spikes = coordinates.sd & (np.abs(tops.theta) < _COLLAPSED) & (np.abs(tops.curvature.diagonal(0, 1, 2)) > 1)
+    tops.converged[spikes.any(axis=1)] = False
+    best = np.lexsort((tops.loglik + _NEAR * tops.converged, ~spikes.any(axis=1)))[-1:]
+    return Optimum(*(part[best] for part in tops))
+
+
 def _residuals(model: Model, pool: list[Series], method: Mixture) -> np.ndarray:
     """The normal quantile of each reading's rank in its predicted mixture."""
     from scipy.special import ndtri
@@ -102,8 +133,14 @@ def fit_pooled(model: Model, pool: list[Series], method: Mixture | None = None) 
             "give more, or give some of the values"
         )
     coordinates, only = Coordinates.of(settled.unknowns(longest)), np.zeros(1, np.int64)
+    theta, curvature, converged = coordinates.theta(coordinates.start)[0], np.empty((p, p)), True
+    reach = np.where(coordinates.sd, 2.5, np.where(coordinates.real, 2.0, 1.0))
+    points = theta + np.vstack([np.zeros(p), np.random.default_rng(0).uniform(-1, 1, (8 * p, p))]) * reach
+    exact = _hidden_markov(settled, pool, coordinates.values(points[None, -1:], only)[0], chosen)
 
     def totals(trials: np.ndarray, way: Mixture = chosen) -> np.ndarray:
+        if exact:
+            return np.sum([markov.logliks(exact, series, trials) for series in pool], axis=0)
         scores = np.zeros(len(trials))
         for series in pool:
             scores += [sum(Passes(*part, way).loglik() for part in parts) for parts in settled.trials(series, trials)]
@@ -116,16 +153,17 @@ def fit_pooled(model: Model, pool: list[Series], method: Mixture | None = None) 
 
         return surface
 
-    theta, curvature, converged = coordinates.theta(coordinates.start)[0], np.empty((p, p)), True
-    if p:
-        rough = surface_with(min(chosen.particles, 16))
-        reach = np.where(coordinates.sd, 2.5, np.where(coordinates.real, 2.0, 1.0))
-        points = theta + np.vstack([np.zeros(p), np.random.default_rng(0).uniform(-1, 1, (8 * p, p))]) * reach
-        starts = points[np.argsort(-rough(points, 0), kind="stable")[: 1 if p == 1 else 2 if p <= 3 else 3]]
-        theta = max((_climb(rough, start, 8) for start in starts), key=lambda top: top[1])[0]
-        theta, _, curvature, converged = _climb(surface_with(chosen.particles), theta, _ITERATIONS)
-    values = coordinates.values(theta[None, None], only)[0]
-    optimum = Optimum(theta[None], values, totals(values), curvature[None], np.array([converged]))
+    rough = surface_with(min(chosen.particles, 16))
+    starts = points[np.argsort(-rough(points, 0), kind="stable")]
+    if p and exact:
+        optimum = _highest(totals, coordinates, coordinates.values(starts[None, :_EXACT_STARTS], only)[0])
+    else:
+        if p:
+            few = starts[: 1 if p == 1 else 2 if p <= 3 else 3]
+            theta = max((_climb(rough, start, 8) for start in few), key=lambda top: top[1])[0]
+            theta, _, curvature, converged = _climb(surface_with(chosen.particles), theta, _ITERATIONS)
+        values = coordinates.values(theta[None, None], only)[0]
+        optimum = Optimum(theta[None], values, totals(values), curvature[None], np.array([converged]))
     doubted = (lambda trials, _: totals(trials[0])[None]) if p and readings <= MAX_DOUBTED else None
     return as_fit(settled, coordinates, optimum, lambda fitted: _residuals(fitted, pool, chosen), objective=doubted)
 

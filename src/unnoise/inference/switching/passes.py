@@ -56,7 +56,7 @@ def _equally_wide(systems: list[System]) -> list[System]:
     return result
 
 
-def _stacked(systems: list[System]) -> System:
+def stacked(systems: list[System]) -> System:
     """Modes as the models of one system. A stack that is shorter than another goes on with its last entry."""
     if any(system.observation_cov.shape[2] for system in systems):
         unit = np.eye(systems[0].n_sensors).ravel()
@@ -81,7 +81,7 @@ class Passes:
     def __init__(self, regimes: Regimes, series: Series, method: Mixture) -> None:
         self.series, self.method, self.readings = series, method, engine.readings_of(series)
         self.systems = _equally_wide([_unfolded(system, series) for system in regimes.systems])
-        self.system, self.likeliest = _stacked(self.systems), self.systems[regimes.initial.argmax()]
+        self.system, self.likeliest = stacked(self.systems), self.systems[regimes.initial.argmax()]
         self.rows, self.n, self.m, self.modes = (
             len(series.y),
             self.system.n_states,

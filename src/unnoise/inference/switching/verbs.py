@@ -10,6 +10,7 @@ from unnoise._kernels.mixture import ROWS, Particles
 from unnoise._kernels.particles import Moments
 from unnoise.inference import linear
 from unnoise.inference.future import Horizon, cut_forecast
+from unnoise.inference.switching import markov
 from unnoise.inference.switching.method import Mixture
 from unnoise.inference.switching.passes import Passes
 from unnoise.inference.switching.results import ModeEstimate, ModeSimulation
@@ -39,7 +40,7 @@ def passes_of(model: Model, series: Series, method: Mixture | None) -> list[Pass
 def _estimate(
     model: Model,
     series: Series,
-    state: Sequence[Particles],
+    loglik: float,
     outs: Sequence[Moments],
     noise: Sequence[np.ndarray],
     paths: Sequence[np.ndarray] | None = None,
@@ -63,7 +64,7 @@ def _estimate(
     return ModeEstimate(
         restored(mean),
         restored(cov),
-        float(sum(particles.loglik[0] for particles in state)),
+        loglik,
         shaped(restored(signal)),
         shaped(restored(np.sqrt(variance))),
         switching.state_names(series),
@@ -74,6 +75,15 @@ def _estimate(
         switching.labels,
         series=series,
     )
+
+
+def _loglik_of(state: Sequence[Particles]) -> float:
+    return float(sum(particles.loglik[0] for particles in state))
+
+
+def _hidden_markov(model: Model, series: Series, passes: Passes, smoothed: bool) -> ModeEstimate:
+    out, loglik, path = markov.estimate(passes, smoothed)
+    return _estimate(model, series, loglik, [out], [passes.noise_var(out, np.ones((1, passes.m)))], [path])
 
 
 def start(model: Model, series: Series, method: Mixture | None = None) -> list[Particles]:
@@ -105,11 +115,13 @@ def _continued(
         stamps, uneven, bars = (None if a is None else a[1:] for a in (line.stamps, line.uneven, series.error_var))
         line = replace(line, size=line.size - 1, stamps=stamps, uneven=uneven)
         series = Series(series.y[1:], line, replace(series.labels, index=None), None, bars)
-    return _estimate(model, series, state, [out for out, _ in found], noise)
+    return _estimate(model, series, _loglik_of(state), [out for out, _ in found], noise)
 
 
 def filter(model: Model, series: Series, method: Mixture | None = None) -> ModeEstimate:
     parts = passes_of(model, series, method)
+    if len(parts) == 1 and markov.serves(parts[0]):
+        return _hidden_markov(model, series, parts[0], False)
     return _continued(model, series, parts, [passes.start() for passes in parts])
 
 
@@ -117,19 +129,23 @@ def smooth(model: Model, series: Series, method: Mixture | None = None) -> ModeE
     lag = (method or _DEFAULT).lag
     if lag == 0:
         return filter(model, series, method)
+    parts = passes_of(model, series, method)
+    if lag is None and len(parts) == 1 and markov.serves(parts[0]):
+        return _hidden_markov(model, series, parts[0], True)
     state, outs, noise, paths = [], [], [], []
-    for passes in passes_of(model, series, method):
+    for passes in parts:
         state.append(passes.start())
         out, factors = passes.smooth(state[-1])
         outs.append(out)
         noise.append(passes.noise_var(out, factors))
         if lag is None:
             paths.append(passes.best_path(factors[-1]))
-    return _estimate(model, series, state, outs, noise, paths)
+    return _estimate(model, series, _loglik_of(state), outs, noise, paths)
 
 
 def loglik(model: Model, series: Series, method: Mixture | None = None) -> float:
-    return sum(passes.loglik() for passes in passes_of(model, series, method))
+    parts = passes_of(model, series, method)
+    return sum(markov.loglik(passes) if markov.serves(passes) else passes.loglik() for passes in parts)
 
 
 def forecast(model: Model, horizon: Horizon, method: Mixture | None = None) -> Forecast:
