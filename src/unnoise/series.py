@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from unnoise._kernels.constants import MAX_MAGNITUDE as MAX_MAGNITUDE
 from unnoise.timeline import Timeline, sort_times
 
-LARGEST = 1e40  # readings and standard deviations beyond this would be mistaken for a diffuse state
 _FLOAT = np.dtype(np.float64)
 
 
@@ -137,11 +137,11 @@ def as_table(values: Any, name: str = "y") -> tuple[np.ndarray, Labels]:
         raise ValueError(f"{name} is empty (shape {array.shape}); give at least one reading")
     flat = array.ndim == 1
     array = np.ascontiguousarray(array.reshape(len(array), -1))
-    if np.count_nonzero(array > LARGEST) or np.count_nonzero(array < -LARGEST):
-        row, column = np.argwhere(np.abs(array) > LARGEST)[0]
+    if np.count_nonzero(array > MAX_MAGNITUDE) or np.count_nonzero(array < -MAX_MAGNITUDE):
+        row, column = np.argwhere(np.abs(array) > MAX_MAGNITUDE)[0]
         place = f"row {row}" if flat else f"row {row}, column {column}"
         raise ValueError(
-            f"{name} is {array[row, column]} at {place}; give finite values below {LARGEST:g}, or NaN for missing"
+            f"{name} is {array[row, column]} at {place}; give finite values below {MAX_MAGNITUDE:g}, or NaN for missing"
         )
     if library is None:
         return array, _plain_labels(name, array.shape[1], flat)
@@ -164,9 +164,9 @@ def error_variances(error_sd: Any, y: np.ndarray) -> np.ndarray:
         raise ValueError(
             f"error_sd has shape {sd.shape}; give one number, one for each row, or y's shape {y.shape}"
         ) from None
-    if not (sd.min() >= 0 and sd.max() <= LARGEST):
+    if not (sd.min() >= 0 and sd.max() <= MAX_MAGNITUDE):
         sd = np.where(missing, 0.0, sd)
-        if len(bad := np.argwhere(~((sd >= 0) & (sd <= LARGEST)))):
+        if len(bad := np.argwhere(~((sd >= 0) & (sd <= MAX_MAGNITUDE)))):
             row, column = bad[0]
             raise ValueError(
                 f"error_sd is {sd[row, column]} at row {row}; each reading needs a finite error bar of 0 or more"

@@ -7,6 +7,7 @@ import numpy as np
 from numba import types
 
 from .buffers import ONE, Buffer, Size, Space, cursor, matrix
+from .constants import MAX_MAGNITUDE
 from .history import multiply_out, new_spread
 from .jit import F, kernel, step
 from .kalman import (
@@ -27,7 +28,6 @@ from .system import discretise, new_sensors, separate_sensors, separate_values
 DONE, TOO_LARGE, RULED_OUT, OVERFLOW = range(4)
 LOGLIK, ROWS, CORRELATED = range(3)  # the first entries of a filter's memory
 _LOG_2_PI = math.log(2 * math.pi)
-_LARGEST = 1e40
 
 
 class Places(NamedTuple):
@@ -165,7 +165,7 @@ def advance(memory: np.ndarray, states: Size, readings: Size, first: float) -> A
     _get(sensors.H, m, n, memory, at.H)
     for k in range(m):
         value = first if m == 1 else memory[at.y + k]
-        if abs(value) > _LARGEST:
+        if abs(value) > MAX_MAGNITUDE:
             return TOO_LARGE
         sensors.seen[k] = 1.0 if value == value else 0.0
         sensors.value[k] = value - memory[at.sensor_offset + k] if value == value else 0.0

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from unnoise.models.parameters import Free
-from unnoise.series import LARGEST, as_floats
+from unnoise.series import MAX_MAGNITUDE, as_floats
 
 
 def split_free(value: Any, name: str) -> tuple[np.ndarray, dict[tuple[int, ...], Free]]:
@@ -34,7 +34,7 @@ def with_free(numbers: np.ndarray, free: dict[tuple[int, ...], Free]) -> np.ndar
 
 
 def require_finite(array: np.ndarray, name: str) -> None:
-    bad = ~(np.abs(array) <= LARGEST**2)
+    bad = ~(np.abs(array) <= MAX_MAGNITUDE**2)
     if bad.any():
         place = tuple(np.argwhere(bad)[0].tolist())
         raise ValueError(f"{name}{list(place)} is {array[place]}; give a finite number, or Free() to learn it")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any, Literal, NamedTuple
 
-from unnoise.series import LARGEST
+from unnoise.series import MAX_MAGNITUDE
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ def checked_sd(value: Any, name: str) -> Value:
         return value or Free()
     if getattr(value, "ndim", None) == 0:
         value = value.item()
-    if not isinstance(value, Real) or not 0 <= float(value) <= LARGEST:
+    if not isinstance(value, Real) or not 0 <= float(value) <= MAX_MAGNITUDE:
         raise ValueError(f"{name} is {value!r}; give a standard deviation of 0 or more, or Free()")
     return float(value)
 

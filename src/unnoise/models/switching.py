@@ -17,7 +17,7 @@ from unnoise.models import chain
 from unnoise.models.base import LinearModel, Model
 from unnoise.models.parameters import Free, Unknown, Value, checked_count, checked_sd, unknown_sd
 from unnoise.models.system import System, require_size
-from unnoise.series import LARGEST, Series, as_floats, typical_change
+from unnoise.series import MAX_MAGNITUDE, Series, as_floats, typical_change
 
 MAX_MODES = 64
 
@@ -385,7 +385,7 @@ def _checked_chance(value: Any, name: str) -> Value:
 
 
 def _checked_mean(value: Any, name: str) -> float:
-    if value is not None and not (isinstance(value, Real) and abs(float(value)) <= LARGEST):
+    if value is not None and not (isinstance(value, Real) and abs(float(value)) <= MAX_MAGNITUDE):
         raise ValueError(f"{name} is {value!r}; give a finite number")
     return float(value or 0.0)
 

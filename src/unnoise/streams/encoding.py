@@ -13,7 +13,7 @@ from unnoise.models.components import Autoregression, Component, Regression, Sea
 from unnoise.models.parameters import Free, checked_count, checked_sd
 from unnoise.models.structural import Structural
 from unnoise.models.system import require_size
-from unnoise.series import LARGEST
+from unnoise.series import MAX_MAGNITUDE
 
 # Classes that are saved field by field, and their modules.
 _CLASSES = {
@@ -154,7 +154,7 @@ def _sum_of(components: list[Any], noise_sd: list[Any], dims: Any, least_noise_s
         raise ValueError("components must list components")
     if len(noise_sd) not in (1, dims):
         raise ValueError(f"noise_sd has {len(noise_sd)} entries, and the model {dims} dimensions")
-    if not 0 <= least_noise_sd <= LARGEST:
+    if not 0 <= least_noise_sd <= MAX_MAGNITUDE:
         raise ValueError(f"least_noise_sd is {least_noise_sd}")
     noise = tuple(checked_sd(sd, "noise_sd") for sd in noise_sd)
     return Structural(tuple(components), noise, dims, least_noise_sd=float(least_noise_sd))

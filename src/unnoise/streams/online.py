@@ -15,7 +15,7 @@ from unnoise.inference.learnt import Fit
 from unnoise.inference.verbs import as_model, require_known, require_method
 from unnoise.models.parameters import checked_count
 from unnoise.results import Estimate
-from unnoise.series import LARGEST, as_table
+from unnoise.series import MAX_MAGNITUDE, as_table
 from unnoise.streams import files
 from unnoise.streams.driver import Driver, Entry, Setup, State, driver_for, rows_of
 from unnoise.streams.encoding import decode, encode
@@ -220,7 +220,7 @@ class OnlineFilter:
         gaps, bars = gaps_after(newest, times, len(y)), np.zeros(len(y)) if error_sd is None else error_sd
         bars = np.where(y == y, bars, 0.0)
         plain = (gaps < math.inf) & (gaps >= 0 if driver.any_gap else gaps == driver.system_gap)
-        plain &= ~(np.abs(y) > LARGEST) & (bars >= 0) & (bars <= LARGEST)
+        plain &= ~(np.abs(y) > MAX_MAGNITUDE) & (bars >= 0) & (bars <= MAX_MAGNITUDE)
         if (count := len(y) if plain.all() else int(plain.argmin())) <= tail:
             return _NO_RUN
         found, entries, error_var = np.empty((count, 4)), [], bars[:count] ** 2

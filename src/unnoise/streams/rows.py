@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from unnoise.models.parameters import checked_count
-from unnoise.series import LARGEST, as_floats, error_variances
+from unnoise.series import MAX_MAGNITUDE, as_floats, error_variances
 from unnoise.streams.encoding import decode, encode
 from unnoise.timeline import MONTH, as_stamps
 
@@ -40,11 +40,11 @@ def checked_row(y: Any, time: Any, error_sd: Any, inputs: Any) -> Row:
             raise ValueError(f"y has shape {values.shape}; give one reading: a number, or one for each sensor")
         row, flat = values.flatten(), not values.ndim
     for value in row.tolist():
-        if abs(value) > LARGEST:
-            raise ValueError(f"y holds {value}; give finite values below {LARGEST:g}, or NaN for missing")
+        if abs(value) > MAX_MAGNITUDE:
+            raise ValueError(f"y holds {value}; give finite values below {MAX_MAGNITUDE:g}, or NaN for missing")
     error_var = None if error_sd is None else error_variances(np.reshape(error_sd, (1, -1)), row[None])[0]
     known = None if inputs is None else np.array(as_floats(inputs, "inputs"), ndmin=1)
-    if known is not None and (known.ndim > 1 or not known.size or not (np.abs(known) <= LARGEST).all()):
+    if known is not None and (known.ndim > 1 or not known.size or not (np.abs(known) <= MAX_MAGNITUDE).all()):
         raise ValueError(f"inputs is {known.tolist()}; give one finite number for each input")
     return Row(row, flat, checked_stamp(time), error_var, known)
 

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from unnoise.series import LARGEST, as_floats, checked_inputs, error_variances
+from unnoise.series import MAX_MAGNITUDE, as_floats, checked_inputs, error_variances
 
 
 class Readings(NamedTuple):
@@ -15,7 +15,7 @@ class Readings(NamedTuple):
 
 def checked_design(X: np.ndarray) -> np.ndarray:
     """Floats as the rows of a design matrix. One sum of squares clears all but a faulty one."""
-    if X.ndim == 2 and X.size and X.flags.c_contiguous and np.vdot(X, X) <= LARGEST**2:
+    if X.ndim == 2 and X.size and X.flags.c_contiguous and np.vdot(X, X) <= MAX_MAGNITUDE**2:
         return X
     return checked_inputs(X, len(X) if X.ndim else 1, "X")
 
@@ -24,7 +24,7 @@ def error_bars(error_sd: Any, y: np.ndarray) -> tuple[np.ndarray, bool]:
     """Checked error bars in the shape of y, and whether they are known to be above 0."""
     sd = as_floats(error_sd, "error_sd")
     plain = y.shape[1] == 1 and sd.shape in ((), (len(y),))
-    if plain and np.minimum.reduce(sd, None) > 1 / LARGEST and np.vdot(sd, sd) <= LARGEST**2:
+    if plain and np.minimum.reduce(sd, None) > 1 / MAX_MAGNITUDE and np.vdot(sd, sd) <= MAX_MAGNITUDE**2:
         bars = np.empty(y.shape)
         bars[:, 0] = sd
         return bars, True

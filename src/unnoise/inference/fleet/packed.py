@@ -13,7 +13,7 @@ from unnoise.inference.fleet.threads import run_tasks
 from unnoise.models.base import LinearModel
 from unnoise.models.components import Autoregression
 from unnoise.models.system import Readings, read_only
-from unnoise.series import LARGEST, Series, as_floats, prepare
+from unnoise.series import MAX_MAGNITUDE, Series, as_floats, prepare
 from unnoise.timeline import MONTH, Timeline, as_stamps, sort_times
 
 _SURVEYED = 1 << 19  # readings in one task
@@ -173,7 +173,7 @@ def _error_variances(members: Members, y: np.ndarray, odd: np.ndarray) -> np.nda
         sd, unusable = _end_to_end(members, "error_sd", as_floats)
         odd |= unusable
     sd = np.where(np.isnan(y), 0.0, np.broadcast_to(sd, y.shape))
-    usable = (sd >= 0) & (sd <= LARGEST)
+    usable = (sd >= 0) & (sd <= MAX_MAGNITUDE)
     if not usable.all():
         odd[members.owners[np.nonzero(~usable)[0]]] = True
     return np.where(usable, sd, 0.0) ** 2
@@ -241,7 +241,7 @@ def _survey(readings: Readings, members: Members, threads: int | None) -> np.nda
     times, bars = (a.reshape(-1).view(np.uint64) if len(a) else _NO_BITS for a in (readings.times, readings.error_var))
 
     def look(own: slice) -> None:
-        fleet.survey(readings.y.reshape(-1), times, bars, starts[own.start :], m, LARGEST, patterns[own])
+        fleet.survey(readings.y.reshape(-1), times, bars, starts[own.start :], m, MAX_MAGNITUDE, patterns[own])
 
     run_tasks(look, batches(members.lengths, _SURVEYED // m + 1), threads)
     return patterns
