@@ -121,7 +121,11 @@ def test_long_table(library):
 def test_calendar_months_count_as_they_do_alone():
     model, ys = un.local_level(1e-4, 1.0), list(walks(3, 30)[:, :, 0])
     months = (np.datetime64("2020-01") + np.arange(30)).astype("M8[D]")
-    times = [months, months - 1, np.datetime64("2020-01-01") + 31 * np.arange(30)]
+    times = [
+        months,
+        months - np.timedelta64(1, "D"),
+        np.datetime64("2020-01-01") + np.timedelta64(31, "D") * np.arange(30),
+    ]
     found = un.smooth(model, ys, times=times)
     for i in range(3):
         assert_same(found[i], un.smooth(model, ys[i], times=times[i]))

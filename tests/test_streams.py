@@ -53,7 +53,11 @@ CASES = {
     "level at uneven times": (LEVEL, None, {"times": UNEVEN}),
     "level with error bars": (LEVEL, None, {"error_sd": UNEVEN / 30}),
     "dates": (un.local_level(0.01, 1.0), None, {"times": np.datetime64("2026-03-01") + WHOLE * np.timedelta64(1, "h")}),
-    "months": (un.local_level(1e-3, 1.0), None, {"times": (np.datetime64("2020-01") + WHOLE).astype("M8[D]") - 1}),
+    "months": (
+        un.local_level(1e-3, 1.0),
+        None,
+        {"times": (np.datetime64("2020-01") + WHOLE.astype("m8[M]")) - np.timedelta64(1, "D")},
+    ),
     "track": (un.constant_velocity(2, 0.2, 0.7), None, {"times": UNEVEN}),
     "matrices": (PLAIN, None, {}),
     "stacks": (STACKED, None, {}),

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 MONTH = 2629746.0  # seconds in the average Gregorian month
+_ONE_MONTH = np.timedelta64(1, "M")
 _CHUNK = 1 << 15
 
 
@@ -64,11 +65,11 @@ class Timeline:
             return np.asarray(
                 last + np.rint(ahead * self.step * (np.timedelta64(1, "s") / tick)).astype(np.int64) * tick
             )
-        month = last.astype("M8[M]")
-        later = month + ahead * max(1, round(self.step / MONTH))
-        if np.all(_from_month_end(self.stamps) == _from_month_end(last)):
-            return np.asarray((later + 1).astype(last.dtype) - _from_month_end(last))
-        return np.asarray(later.astype(last.dtype) + (last - month))
+        later = last.astype("M8[M]") + ahead * max(1, round(self.step / MONTH)) * _ONE_MONTH
+        since, until = places_in_month(self.stamps)
+        if np.all(until == until[-1]):
+            return np.asarray((later + _ONE_MONTH).astype(last.dtype) - until[-1])
+        return np.asarray(later.astype(last.dtype) + since[-1])
 
 
 def as_stamps(times: Any, name: str = "times") -> np.ndarray:
@@ -113,8 +114,10 @@ def _from_objects(values: np.ndarray, name: str) -> np.ndarray:
         raise ValueError(f"{name} must be all numbers or all dates: {error}") from None
 
 
-def _from_month_end(stamps: Any) -> Any:
-    return (stamps.astype("M8[M]") + 1).astype(stamps.dtype) - stamps
+def places_in_month(stamps: Any) -> tuple[Any, Any]:
+    """The time since the start of each date's month, and until its end."""
+    months = stamps.astype("M8[M]")
+    return stamps - months, (months + _ONE_MONTH).astype(stamps.dtype) - stamps
 
 
 def _months(stamps: np.ndarray) -> np.ndarray | None:
@@ -122,7 +125,7 @@ def _months(stamps: np.ndarray) -> np.ndarray | None:
     if stamps[-1] - stamps[0] < np.timedelta64(28, "D"):
         return None
     for part in (stamps[:8], stamps):  # the first few settle it for nearly every series
-        since, until = part - part.astype("M8[M]"), _from_month_end(part)
+        since, until = places_in_month(part)
         if not (np.all(since == since[0]) or np.all(until == until[0])):
             return None
     return stamps.astype("M8[M]").astype(np.int64)

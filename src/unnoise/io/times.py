@@ -132,7 +132,7 @@ def _stamps(table: Table, column: int, day_first: bool | None) -> tuple[np.ndarr
         cast = f"CASE WHEN regexp_full_match({text}, '{_ISO}{'Z' * utc}') THEN try_cast({text} AS TIMESTAMP) END"
     quick = table.fetch(cast)[0]
     if not np.ma.is_masked(quick) or kind.startswith(("TIMESTAMP", "DATE")):
-        return np.ma.filled(quick, np.datetime64("NaT")), np.full(rows, 0.0 if utc else np.nan)
+        return np.ma.filled(quick, np.datetime64("NaT", "us")), np.full(rows, 0.0 if utc else np.nan)
     day, seconds, offsets = _split(table, column)
     if (late := seconds > 86400).any():
         raise table.fault(int(late.argmax()), column, "{cell} is not a time of day; correct it")
@@ -170,7 +170,7 @@ def _assembled(table: Table, roles: Roles, day_first: bool | None, decimal: str 
     count = 12 * (year - 1970) + month - 1
     start = np.nan_to_num(count).astype("M8[M]")
     days = start + _micros(86400 * (day - 1 + 0 * count))
-    if (bad := days >= start + (1 if by_month else 12)).any():
+    if (bad := days >= start + np.timedelta64(1 if by_month else 12, "M")).any():
         column = roles["day of month" if by_month else "day of year"]
         raise table.fault(int(bad.argmax()), column, "there is no day {cell} in that month or year; correct it")
     return np.asarray(days + _micros(np.asarray(seconds + 0 * count)))

@@ -10,7 +10,7 @@ import numpy as np
 from unnoise.models.parameters import checked_count
 from unnoise.series import MAX_MAGNITUDE, as_floats, error_variances
 from unnoise.streams.encoding import decode, encode
-from unnoise.timeline import MONTH, as_stamps
+from unnoise.timeline import MONTH, as_stamps, places_in_month
 
 MAX_SKIPPED = 100_000
 _SHORTEST_MONTH = np.timedelta64(28, "D")
@@ -113,9 +113,7 @@ def gaps_after(before: Row, stamps: np.ndarray | None, count: int) -> np.ndarray
 
 
 def _same_point_of_month(*rows: Row) -> bool:
-    stamps = np.array([row.stamp for row in rows])
-    months = stamps.astype("M8[M]")
-    since, until = stamps - months, (months + 1).astype(stamps.dtype) - stamps
+    since, until = places_in_month(np.array([row.stamp for row in rows]))
     return bool(since[0] == since[1] or until[0] == until[1])
 
 

@@ -14,7 +14,7 @@ from unnoise.models.base import LinearModel
 from unnoise.models.components import Autoregression
 from unnoise.models.system import Readings, read_only
 from unnoise.series import MAX_MAGNITUDE, Series, as_floats, prepare
-from unnoise.timeline import MONTH, Timeline, as_stamps, sort_times
+from unnoise.timeline import MONTH, Timeline, as_stamps, places_in_month, sort_times
 
 _SURVEYED = 1 << 19  # readings in one task
 _NO_BITS = np.empty(0, np.uint64)
@@ -204,8 +204,7 @@ def _offsets(stamps: np.ndarray, members: Members) -> np.ndarray:
     gaps = np.diff(seconds, prepend=0.0)
     sparse = ~np.logical_or.reduceat((gaps > 0) & (gaps < 28 * 86400), firsts)
     if sparse.any():
-        month = stamps.astype("M8[M]")
-        places = (stamps - month, (month + 1).astype(stamps.dtype) - stamps)
+        month, places = stamps.astype("M8[M]"), places_in_month(stamps)
         same = [np.logical_and.reduceat(place == place[firsts].repeat(lengths), firsts) for place in places]
         months = (month - month[firsts].repeat(lengths)).astype(np.int64)
         seconds = np.where((sparse & (same[0] | same[1])).repeat(lengths), months * MONTH, seconds)
