@@ -196,3 +196,17 @@ def test_calibration_of_forecasts_whose_swings_grow_with_their_level():
         ahead = un.forecast_automatically(y[:100], 8)[1]
         covered.append((ahead.lower < y[100:]) & (y[100:] < ahead.upper))
     assert 0.9 < np.mean(covered) <= 0.99
+
+
+@pytest.mark.parametrize("dated", [False, True])
+def test_a_long_series_is_forecast_from_its_end_as_from_all_of_it(dated):
+    t, rng = np.arange(70_000), np.random.default_rng(9)
+    y = pd.Series(0.1 * rng.normal(size=len(t)).cumsum() + rng.normal(0, 3, 7)[t % 7] + rng.normal(size=len(t)))
+    times = pd.date_range("1800", periods=len(t)) if dated else None
+    fit, ahead = un.forecast_automatically(y, 9, times=times, robust=False)
+    whole = un.forecast(fit, y, 9, times=times)
+    assert ahead.loglik > 0.7 * whole.loglik  # it ran on fewer rows
+    assert_allclose(ahead.signal, whole.signal, atol=0.05)
+    assert_allclose(ahead.reading_sd, whole.reading_sd, rtol=0.01)
+    assert ahead.to_frame().index.equals(whole.to_frame().index)
+    assert_array_equal(ahead.times, whole.times)

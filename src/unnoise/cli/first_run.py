@@ -9,10 +9,10 @@ from typing import Any
 
 
 def _compile(search: bool) -> None:
-    """Compile the search for outliers, or else the backward pass, for the types that the choice of a model uses."""
+    """Compile the search for outliers and regimes, or else the backward pass, as the choice of a model uses them."""
     import numpy as np
 
-    from unnoise._kernels import linear
+    from unnoise._kernels import linear, robust
     from unnoise._kernels.lanes import WIDTH
     from unnoise.inference import engine
     from unnoise.inference.robust.events import find_events
@@ -24,6 +24,7 @@ def _compile(search: bool) -> None:
     with engine.any_size():
         if search:
             find_events(system, series)
+            robust.weigh_regimes(np.ones((1, 1)), 0.5, np.empty((1, 1)))
         else:
             linear.backward(
                 engine.space_for(system, WIDTH), system, np.empty((0, 4), np.int64), engine.new_history(out), out

@@ -1,14 +1,14 @@
 """A forecast is an estimate at rows that have no readings: adding those rows, and cutting them out again."""
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from unnoise.models.parameters import checked_count
 from unnoise.results import Estimate, Forecast
 from unnoise.series import Series, checked_inputs, prepare
-from unnoise.timeline import as_stamps, sort_times
+from unnoise.timeline import Timeline, as_stamps, sort_times
 
 MAX_STEPS = 10_000_000
 
@@ -60,6 +60,21 @@ def extend(past: Series, steps: int | None, at: Any, future_inputs: Any = None) 
     return Horizon(past, whole, new, picks, at is None or bool(new.min() >= old.max()))
 
 
+def recent(horizon: Horizon, rows: int) -> Horizon:
+    """The horizon with only the last `rows` rows of the past to estimate from, if all its new rows lie ahead."""
+    whole, cut = horizon.whole, len(horizon.past.y) - rows
+    if cut <= 0 or not horizon.ahead or whole.order is not None or horizon.picks.min() < cut:
+        return horizon
+    line = whole.timeline
+    stamps, uneven, y, error_var, inputs = (
+        None if values is None else values[cut:]
+        for values in (line.stamps, line.uneven, whole.y, whole.error_var, whole.inputs)
+    )
+    line = Timeline(line.size - cut, stamps, uneven, line.gap)
+    whole = Series(cast(np.ndarray, y), line, whole.labels, error_var=error_var, inputs=inputs)
+    return horizon._replace(whole=whole, picks=horizon.picks - cut)
+
+
 def cut_forecast(horizon: Horizon, estimate: Estimate, noise_var: np.ndarray) -> Forecast:
     """The new rows of an estimate of `horizon.whole`. `noise_var` is (rows or 1, sensors), in time order.
 
@@ -92,12 +107,12 @@ def _future_index(horizon: Horizon) -> Any:
     index, timeline = horizon.past.labels.index, horizon.past.timeline
 
     if timeline.stamps is None and horizon.ahead and np.all(horizon.stamps % 1 == 0):
-        ahead = horizon.picks - (timeline.size - 1)
+        ahead = horizon.stamps.astype(np.int64) - (timeline.size - 1)
         if isinstance(index, pd.PeriodIndex):
             return pd.PeriodIndex([index[-1] + k for k in ahead.tolist()], name=index.name)
         if isinstance(index, pd.DatetimeIndex) and len(index) > 2 and (freq := index.freq or index.inferred_freq):
             return pd.date_range(index[-1], periods=ahead.max() + 1, freq=freq, name=index.name)[ahead]
-        return pd.Index(horizon.picks)
+        return pd.Index(horizon.stamps.astype(np.int64))
     result = pd.Index(horizon.stamps, name=index.name)
     zone = getattr(index, "tz", None)
     return result.tz_localize("UTC").tz_convert(zone) if zone and timeline.dated else result

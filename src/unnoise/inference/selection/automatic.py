@@ -6,9 +6,12 @@ from typing import Any
 import numpy as np
 
 from unnoise.inference import engine, verbs
+from unnoise.inference.doubt import run_with_rivals
+from unnoise.inference.future import extend, recent
 from unnoise.inference.learnt import Fit
 from unnoise.inference.robust import Robust
 from unnoise.inference.robust.rounding import resolution
+from unnoise.inference.selection.sampling import telling_rows
 from unnoise.inference.selection.search import select_model
 from unnoise.results import Estimate, Forecast
 from unnoise.series import Series, prepare_one
@@ -82,5 +85,9 @@ def forecast_automatically(
     """Choose a model unless one is given, seasons included, learn its noise levels, and forecast."""
     series = prepare_one(y, times, error_sd)
     fit = _fitted(series, model, robust, "forecast")
-    with engine.any_size(_is_short(fit, series)):
-        return fit, verbs.forecast(fit, series, steps, at=at, method=Robust(adapt=True) if robust else None)
+    horizon, method = extend(series, steps, at), Robust(adapt=True) if robust else None
+    if model is None:
+        horizon = recent(horizon, telling_rows(fit.model, series))
+    with engine.any_size(_is_short(fit, horizon.whole)):
+        run = verbs.serving("forecast", fit.model, method)
+        return fit, run_with_rivals("forecast", run, fit.model, horizon, method, fit.rivals)

@@ -11,6 +11,7 @@ from unnoise.timeline import Timeline
 
 SAMPLE = 4096  # rows on which models are compared
 FINAL_SAMPLE = 32768  # rows on which the chosen one is fitted
+_CELLS = 2e6  # rows times states squared, beyond which a forecast leaves out the oldest rows
 _WORK = 3e7  # rows times states cubed, beyond which fewer rows are used
 
 
@@ -34,11 +35,23 @@ def sample(series: Series, rows: int) -> Series:
     return Series(series.y[taken], timeline, replace(series.labels, index=None), error_var=error_var)
 
 
+def _longest_period(model: Structural, whole: Series) -> float:
+    """In usual gaps; 0 without seasons."""
+    periods = [part.period for part in model.components if isinstance(part, Seasonal)]
+    return max(periods, default=0.0) / whole.timeline.step
+
+
 def affordable_rows(model: Structural, whole: Series) -> int:
     """The rows on which to try a model: fewer for many states, but enough to see its seasons several times."""
     states = states_of(model, whole) * model.dims
-    periods = [part.period / whole.timeline.step for part in model.components if isinstance(part, Seasonal)]
-    return int(min(SAMPLE, max(_WORK / states**3, 20 * states, 6 * max(periods, default=0.0))))
+    return int(min(SAMPLE, max(_WORK / states**3, 20 * states, 6 * _longest_period(model, whole))))
+
+
+def telling_rows(model: Structural, whole: Series) -> int:
+    """The latest rows from which to forecast: the memory of a smoother grows with the square of the states."""
+    seen = np.flatnonzero((whole.y == whole.y).any(axis=1))
+    count = max(_CELLS / (states_of(model, whole) * model.dims) ** 2, 2 * SAMPLE, 6 * _longest_period(model, whole))
+    return len(whole.y) - int(seen[-int(count) :][0])
 
 
 def without_echoes(series: Series) -> Series:
