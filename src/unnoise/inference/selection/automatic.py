@@ -18,6 +18,7 @@ from unnoise.series import Series, prepare_one
 
 # Work, in rows times (states squared + 30), below which compiling for the model's own size would not pay.
 SHORT = 2_000_000
+HUGE = 20_000_000  # above which the rivals of a many-state model would take gigabytes, to widen its band by little
 
 
 def _fitted(series: Series, model: Any, robust: bool, purpose: Any) -> Fit:
@@ -29,8 +30,8 @@ def _fitted(series: Series, model: Any, robust: bool, purpose: Any) -> Fit:
     return fit
 
 
-def _is_short(fit: Fit, series: Series) -> bool:
-    return len(series.y) * (len(fit.model.state_names(series)) ** 2 + 30) < SHORT
+def _work(fit: Fit, series: Series) -> int:
+    return len(series.y) * (len(fit.model.state_names(series)) ** 2 + 30)
 
 
 def _rounding(y: np.ndarray) -> np.ndarray:
@@ -68,7 +69,9 @@ def smooth_automatically(
     """
     series = prepare_one(y, times, error_sd)
     fit = _fitted(series, model, robust, "smooth")
-    with engine.any_size(_is_short(fit, series)):
+    if _work(fit, series) > HUGE and len(fit.model.state_names(series)) > 8:
+        fit = replace(fit, find_rivals=list)
+    with engine.any_size(_work(fit, series) < SHORT):
         estimate: Estimate = verbs.smooth(fit, series, method=Robust(adapt=True) if robust else None)
     return fit, _with_least_noise(estimate, fit, series) if series.error_var is None else estimate
 
@@ -88,6 +91,6 @@ def forecast_automatically(
     horizon, method = extend(series, steps, at), Robust(adapt=True) if robust else None
     if model is None:
         horizon = recent(horizon, telling_rows(fit.model, series))
-    with engine.any_size(_is_short(fit, horizon.whole)):
+    with engine.any_size(_work(fit, horizon.whole) < SHORT):
         run = verbs.serving("forecast", fit.model, method)
         return fit, run_with_rivals("forecast", run, fit.model, horizon, method, fit.rivals)

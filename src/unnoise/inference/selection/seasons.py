@@ -39,8 +39,9 @@ def spectrum_of(series: Series) -> Spectrum | None:
 
 def _harmonics(spectrum: Spectrum, period: float) -> int:
     """The highest harmonic that shows; all of them in a short season that is no plain wave."""
-    shown = (spectrum.at(spectrum.size / period * _MULTIPLES) > _LINE) & (period / 2 + 1e-6 >= _MULTIPLES)
-    highest = int((_MULTIPLES * shown).max())
+    lines = spectrum.at(spectrum.size / period * _MULTIPLES) * (period / 2 + 1e-6 >= _MULTIPLES)
+    worth = np.cumsum(lines - _LINE / 2)  # a lone high harmonic must pay for those below it
+    highest = int(_MULTIPLES[np.where(lines > _LINE, worth, -np.inf).argmax()]) if lines.max() > _LINE else 0
     return int(period / 2 + 1e-6) if period < 12.5 and highest > 1 else highest
 
 
