@@ -315,8 +315,8 @@ def weigh_changes(
             order[count] = goes
             if loss > negligible:
                 break
-        for s in range(slots):
-            record.weights[t, s] = weights[s] if weights[s] > 1e-30 else 0.0
+        for slot in range(slots):
+            record.weights[t, slot] = weights[slot] if weights[slot] > 1e-30 else 0.0
         if record.kinds.shape[0] > 0:
             latest = like(d, 0.0)
             for i in range(count):

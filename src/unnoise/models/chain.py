@@ -55,7 +55,8 @@ def filled(probabilities: np.ndarray, shares: np.ndarray) -> np.ndarray:
     for places in free_places(probabilities):
         left = max(1 - known[places[0][:-1]].sum(), 0.0)
         for place in places:
-            numbers[(..., *place)] = taken = left * (1.0 if place == places[-1] else next(remaining))
+            entry: Any = (..., *place)
+            numbers[entry] = taken = left * (1.0 if place == places[-1] else next(remaining))
             left = left - taken
     return numbers
 
