@@ -57,6 +57,9 @@ def test_months(read, form):
 
 
 def test_quarters(read):
+    assert_array_equal(read(["1991 Jul", "1991 AUG", "1991 Sep"]).times, np.arange("1991-07", "1991-10", dtype="M8[M]"))
+    assert_array_equal(read(["1970 Q1", "1970 Q2"]).times, np.array(["1970-01", "1970-04"], "M8"))
+    assert_array_equal(read(["1991 W06", "1991 W07"]).times, np.array(["1991-02-04", "1991-02-11"], "M8"))
     assert_array_equal(read(["2020Q4", "2021-Q1", "Q2 2021"]).times, np.array(["2020-10", "2021-01", "2021-04"], "M8"))
 
 

@@ -56,7 +56,7 @@ def _year(text: str) -> int:
 def _fields(text: str, day_first: bool) -> tuple[int, int, int]:
     if found := re.fullmatch(r"(\d{4})[- ]?q([1-4])", re.sub(r"^(q\d)[- /](\d{4})$", r"\2\1", text)):
         return int(found[1]), 3 * int(found[2]) - 2, 1
-    if found := re.fullmatch(r"(\d{4})-?w(\d\d)(?:-?(\d))?", text):
+    if found := re.fullmatch(r"(\d{4})[- ]?w(\d\d)(?:-?(\d))?", text):
         return datetime.date.fromisocalendar(int(found[1]), int(found[2]), int(found[3] or 1)).timetuple()[:3]
     text = re.sub(r"(?<=\d)(st|nd|rd|th)\b( of)?", "", _WEEKDAY.sub("", text))
     text = re.sub(r"^(\d{4})(?:m(\d\d?)|(\d\d)(\d\d)?)$", r"\1-\2\3-\4", re.sub("[年月日]", "-", text))

@@ -27,7 +27,7 @@ _TIME_WORD = re.compile(r"time|date|datum|year|zeit", re.IGNORECASE)
 @lru_cache(maxsize=1 << 14)
 def cell_kind(cell: str) -> str:
     """One of "missing", "number", "day", "clock", "stamp" and "text"."""
-    if is_number(cell):
+    if is_number(cell) and not (cell[4:5] == " " and time_kind(cell)):  # in 1991 Jul, the month is no unit
         return "number"
     return "missing" if is_missing(cell) else time_kind(cell) or "text"
 
