@@ -16,7 +16,7 @@ LAYERS = [
     {"audio", "changes", "denoising", "moments", "separation", "streams", "trajectory"},
     {"inference"},
     {"models", "results"},
-    {"series", "timeline"},
+    {"amounts", "series", "timeline"},
     {"_kernels"},
 ]
 DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer}

@@ -10,8 +10,8 @@ from commands import unnoise
 from matplotlib.image import imread
 
 import unnoise as un
+from unnoise.amounts import duration
 from unnoise.report.canvas import MAX_DRAWN, draw_readings, panels
-from unnoise.report.words import duration
 
 NAME = r"<script>alert(1)</script> $\bad{$ {{7*7}} [mV]"
 

@@ -48,7 +48,7 @@ def test_one_strong_yearly_wave_is_a_season(dated, years, freq):
     year = (times - times[0]).days.to_numpy() / 365.25
     y = 2 * year + 12 * np.sin(2 * np.pi * year) + np.random.default_rng(5).normal(size=len(year))
     title = un.select_model(y, times if dated else None).model.title
-    assert title.endswith("season of 365 days, 5:49:12" if dated else "season of 12")
+    assert title.endswith("season of 1 year" if dated else "season of 12")
 
 
 def test_the_choice_does_not_depend_on_units():

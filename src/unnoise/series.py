@@ -2,7 +2,7 @@
 
 import importlib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
@@ -197,6 +197,17 @@ def prepare(y: Any, times: Any = None, error_sd: Any = None, inputs: Any = None)
     if order is not None:
         values, error_var, known = values[order], *(None if a is None else a[order] for a in (error_var, known))
     return Series(values, timeline, labels, order, error_var, known)
+
+
+def last_rows(series: Series, rows: int) -> Series:
+    """The latest rows, as a series of their own."""
+    line = series.timeline
+    stamps, uneven, error_var, inputs = (
+        None if values is None else values[-rows:]
+        for values in (line.stamps, line.uneven, series.error_var, series.inputs)
+    )
+    line, labels = Timeline(rows, stamps, uneven, line.gap), replace(series.labels, index=None)
+    return Series(series.y[-rows:], line, labels, error_var=error_var, inputs=inputs)
 
 
 def is_fleet(y: Any) -> bool:

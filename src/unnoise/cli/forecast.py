@@ -46,8 +46,8 @@ def _future(readings: "Readings", steps: int | None, until: str | None, day_firs
 
 
 def _forecast_column(readings: "Readings", learning: Learning, at: Any) -> Outcome:
+    from unnoise.amounts import amount
     from unnoise.inference.selection import forecast_automatically
-    from unnoise.report.words import amount
 
     readings.require(3 if learning.model is None else 1)
     model, name, unit = learning.model_for(readings), readings.name, readings.units[0]

@@ -19,8 +19,8 @@ def _estimated(readings: "Readings", learning: Learning) -> tuple["Estimate", Ou
     """The estimate of columns that share one model, and all of the outcome but the first plot."""
     import numpy as np
 
+    from unnoise.amounts import amount
     from unnoise.inference.selection import smooth_automatically
-    from unnoise.report.words import amount
     from unnoise.series import Labels
 
     readings.require(3 if learning.model is None else 1)

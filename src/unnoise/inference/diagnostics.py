@@ -33,9 +33,10 @@ class Diagnostics:
         start = "The innovations (one-step prediction errors) are"
         white = f"{start} white: no pattern is left in them (p = {self.white_p:.2g})."
         if not self.white:
+            chance = "< 1e-9" if self.white_p < 1e-9 else f"= {self.white_p:.1g}"
             white = (
                 f"{start} not white: their correlation at lag {self.worst_lag} is {self.worst_correlation:.2f} "
-                f"(p = {self.white_p:.1g}), so the model misses some pattern."
+                f"(p {chance}), so the model misses some pattern."
             )
         size = f"They are of the right size ({self.size:.2f} times what the model expects)."
         if not self.right_size:

@@ -1,14 +1,14 @@
 """A forecast is an estimate at rows that have no readings: adding those rows, and cutting them out again."""
 
 from dataclasses import replace
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from unnoise.models.parameters import checked_count
 from unnoise.results import Estimate, Forecast
-from unnoise.series import Series, checked_inputs, prepare
-from unnoise.timeline import Timeline, as_stamps, sort_times
+from unnoise.series import Series, checked_inputs, last_rows, prepare
+from unnoise.timeline import as_stamps, sort_times
 
 MAX_STEPS = 10_000_000
 
@@ -65,14 +65,7 @@ def recent(horizon: Horizon, rows: int) -> Horizon:
     whole, cut = horizon.whole, len(horizon.past.y) - rows
     if cut <= 0 or not horizon.ahead or whole.order is not None or horizon.picks.min() < cut:
         return horizon
-    line = whole.timeline
-    stamps, uneven, y, error_var, inputs = (
-        None if values is None else values[cut:]
-        for values in (line.stamps, line.uneven, whole.y, whole.error_var, whole.inputs)
-    )
-    line = Timeline(line.size - cut, stamps, uneven, line.gap)
-    whole = Series(cast(np.ndarray, y), line, whole.labels, error_var=error_var, inputs=inputs)
-    return horizon._replace(whole=whole, picks=horizon.picks - cut)
+    return horizon._replace(whole=last_rows(whole, len(whole.y) - cut), picks=horizon.picks - cut)
 
 
 def cut_forecast(horizon: Horizon, estimate: Estimate, noise_var: np.ndarray) -> Forecast:

@@ -45,12 +45,20 @@ def require_method(method: Any) -> None:
         raise TypeError(f"method is {method!r}; give an instance such as Robust(), Mixture() or Unscented()")
 
 
+def only_forecasts(model: Any) -> str:
+    return (
+        f"the model is a {model.title}, and a pattern serves only forecasts; "
+        "use select_model, or leave out --model, for a model that serves everything"
+    )
+
+
 def serving(verb: str, model: Model, method: Any) -> Any:
     """The function that does a verb for this model and method."""
     require_method(method)
-    function = getattr(_family((method or model).family), verb, None)
+    patterned = model.family == "patterned"  # such a model hands the method on to its rest
+    function = getattr(_family((model if patterned else method or model).family), verb, None)
     if function is None:
-        raise ValueError(f"{verb} does not work with {method or model!r}")
+        raise ValueError(only_forecasts(model) if patterned else f"{verb} does not work with {method or model!r}")
     return function
 
 

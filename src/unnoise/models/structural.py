@@ -16,6 +16,7 @@ from typing import Any, Self, cast
 import numpy as np
 
 from unnoise._kernels.constants import DIFFUSE
+from unnoise.amounts import duration
 from unnoise.models.base import LinearModel
 from unnoise.models.components import Autoregression, Component, Cycle, DampedMotion, Motion, Regression, Seasonal
 from unnoise.models.parameters import Free, Unknown, Value, checked_count, checked_sd, unknown_sd
@@ -271,6 +272,10 @@ def constant_acceleration(dims: int = 1, jerk_sd: Sd = None, noise_sd: Noise = N
     return _model(Motion("constant acceleration", _sds(jerk_sd=jerk_sd), states), noise_sd, dims)
 
 
+def length_in_words(length: float, in_seconds: bool) -> str:
+    return duration(length, "s") if in_seconds else format(length, ".6g")
+
+
 def seasonal(
     period: float | datetime.timedelta | np.timedelta64,
     seasonal_sd: Sd = None,
@@ -284,16 +289,14 @@ def seasonal(
     duration, or a number of usual gaps (12 for monthly data). By default the pattern has every harmonic
     that the readings can show, or 12 where a period holds more than 60 readings.
     """
-    duration = isinstance(period, datetime.timedelta | np.timedelta64)
-    length = float(np.timedelta64(period) / np.timedelta64(1, "s") if duration else as_floats(period, "period"))  # type: ignore[arg-type]
+    dated = isinstance(period, datetime.timedelta | np.timedelta64)
+    length = float(np.timedelta64(period) / np.timedelta64(1, "s") if dated else as_floats(period, "period"))  # type: ignore[arg-type]
     if not 0 < length < np.inf:
         raise ValueError(f"period is {period}; give a length of time above 0")
     if harmonics is not None:
         require_size(2 * checked_count(harmonics, "harmonics"), 1)
-    title = (
-        f"season of {datetime.timedelta(seconds=round(length)) if duration and length > 60 else format(length, '.6g')}"
-    )
-    return _model(Seasonal(title, _sds(seasonal_sd=seasonal_sd), length, duration, harmonics), noise_sd)
+    title = f"season of {length_in_words(length, dated)}"
+    return _model(Seasonal(title, _sds(seasonal_sd=seasonal_sd), length, dated, harmonics), noise_sd)
 
 
 def cycle(period: Sd = None, memory: Sd = None, cycle_sd: Sd = None, noise_sd: Noise = None) -> Structural:

@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from unnoise.amounts import amount, duration
 from unnoise.inference.learnt import Fit
-from unnoise.timeline import MONTH
 
-_DURATIONS = {"year": 12 * MONTH, "month": MONTH, "day": 86400.0, "hour": 3600.0, "minute": 60.0}
 # A noise level that drives the k-th derivative moves it, counted in usual gaps, by sd * gap ** (k + 1/2).
 _WANDERS = {
     "drift_sd": ("level", 0),
@@ -18,19 +17,6 @@ _WANDERS = {
     "acceleration_sd": ("velocity", 1),
     "jerk_sd": ("acceleration", 2),
 }
-
-
-def amount(value: float, unit: str = "") -> str:
-    return f"{float(f'{value:.3g}'):g} {unit}".strip()
-
-
-def duration(length: float, unit: str) -> str:
-    """A length of time; one in seconds is put in the largest unit that suits it."""
-    for name, seconds in _DURATIONS.items() if unit == "s" else ():
-        if length >= 0.995 * seconds:
-            return amount(length / seconds, name + "s" * (amount(length / seconds) != "1"))
-    plural = {"row": "rows", "day": "days", "year": "years"}.get(unit, unit)
-    return amount(length, plural) if amount(length) != "1" else amount(1, unit)
 
 
 def _setting(name: str, value: float, unit: str, gap: float, time_unit: str, error_bars: bool) -> str:
@@ -46,6 +32,8 @@ def _setting(name: str, value: float, unit: str, gap: float, time_unit: str, err
             return f"The {what} does not wander" + " by itself." * (kind == "drift_sd") + "." * (kind != "drift_sd")
         rate = ("", " per step", " per step squared")[order]
         return f"The {what} wanders by {amount(value * gap ** (order + 0.5), unit)}{rate} in a step."
+    if kind == "slope_memory":
+        return f"The slope fades over {duration(value, time_unit)}."
     if kind == "memory" and value > 1e6 * gap:
         return "The cycle keeps its phase."
     if kind in ("period", "memory"):
@@ -64,7 +52,6 @@ def describe_fit(
     """`gap` is the usual one between readings, in `time_unit`. `noise_sd` is the noise at each row."""
     tried = len(getattr(fit, "scores", ()))
     title = getattr(fit.model, "title", type(fit.model).__name__)
-    title = re.sub(r"(\d+) days?, (\d+):(\d\d):(\d\d)|()(\d+):(\d\d):(\d\d)", _spelt_duration, title)
     head = (
         f"Model: {title}"
         + f" (it predicted best of {tried})" * (tried > 1)
@@ -86,11 +73,6 @@ def describe_fit(
         *["The fit did not converge, so these values may not be the best."] * (not fit.converged),
         *(sentences if math.isnan(checks.size) else [verdict, *(f"  {sentence}" for sentence in sentences)]),
     ]
-
-
-def _spelt_duration(found: re.Match[str]) -> str:
-    days, hours, minutes, seconds = (int(part or 0) for part in found.groups() if part is not None)
-    return duration(((days * 24 + hours) * 60 + minutes) * 60 + seconds, "s")
 
 
 def fit_facts(fit: Fit) -> dict[str, Any]:

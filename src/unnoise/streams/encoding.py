@@ -19,6 +19,7 @@ from unnoise.series import MAX_MAGNITUDE
 _CLASSES = {
     "Free": "models.parameters",
     "LinearGaussian": "models.linear",
+    "Patterned": "models.patterned",
     "Switching": "models.switching",
     "LevelShifts": "models.switching",
     "Nonlinear": "models.nonlinear",

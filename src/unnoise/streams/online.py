@@ -12,7 +12,7 @@ import numpy as np
 
 from unnoise.inference.doubt import Rival, widened
 from unnoise.inference.learnt import Fit
-from unnoise.inference.verbs import as_model, require_known, require_method
+from unnoise.inference.verbs import as_model, only_forecasts, require_known, require_method
 from unnoise.models.parameters import checked_count
 from unnoise.results import Estimate
 from unnoise.series import MAX_MAGNITUDE, as_table
@@ -66,6 +66,8 @@ class OnlineFilter:
         given, model, lag = model, as_model(model), checked_count(lag, "lag", 0)
         require_method(method)
         require_known(model, method)
+        if model.family == "patterned":
+            raise ValueError(only_forecasts(model))
         if lag > MAX_LAG:
             raise ValueError(f"lag is {lag}; the most is {MAX_LAG}")
         sample = None if sample is None else as_table(sample, "sample")[0].copy()

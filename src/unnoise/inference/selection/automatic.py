@@ -1,37 +1,52 @@
 """Smoothing and forecasting with no settings: what the commands do."""
 
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from unnoise._kernels.lanes import WIDTH
 from unnoise.inference import engine, verbs
 from unnoise.inference.doubt import run_with_rivals
 from unnoise.inference.future import extend, recent
 from unnoise.inference.learnt import Fit
 from unnoise.inference.robust import Robust
 from unnoise.inference.robust.rounding import resolution
+from unnoise.inference.selection.patterns import select_for_forecast
 from unnoise.inference.selection.sampling import telling_rows
 from unnoise.inference.selection.search import select_model
+from unnoise.models.structural import Structural
 from unnoise.results import Estimate, Forecast
 from unnoise.series import Series, prepare_one
 
-# Work, in rows times (states squared + 30), below which compiling for the model's own size would not pay.
-SHORT = 2_000_000
-HUGE = 20_000_000  # above which the rivals of a many-state model would take gigabytes, to widen its band by little
+# Bytes up to which the smoother runs on the search's own kernels. They take eight times the memory and twice the time
+# of those for the model's size, which take over ten seconds to compile.
+ROOMY = 250e6
+# Rows times (states squared + 30) above which the rivals of a many-state model would take gigabytes, to little effect.
+HUGE = 20_000_000
 
 
 def _fitted(series: Series, model: Any, robust: bool, purpose: Any) -> Fit:
     if model is None:
-        return select_model(series, robust=robust, purpose=purpose)
+        return (
+            select_model(series, None, None, robust, purpose)
+            if purpose == "smooth"
+            else select_for_forecast(series, robust)
+        )
     with engine.any_size():
         fit: Fit = verbs.fit(model, series, method=Robust(adapt=purpose == "smooth") if robust else None)
         _ = fit.residuals
     return fit
 
 
-def _work(fit: Fit, series: Series) -> int:
-    return len(series.y) * (len(fit.model.state_names(series)) ** 2 + 30)
+def _states(fit: Fit, series: Series) -> int:
+    return len(getattr(fit.model, "rest", fit.model).state_names(series))
+
+
+def _kernels_for(fit: Fit, series: Series) -> AbstractContextManager[None]:
+    n = _states(fit, series)
+    return engine.any_size(8 * WIDTH * len(series.y) * n * (2 * n + 3) < ROOMY)
 
 
 def _rounding(y: np.ndarray) -> np.ndarray:
@@ -69,9 +84,9 @@ def smooth_automatically(
     """
     series = prepare_one(y, times, error_sd)
     fit = _fitted(series, model, robust, "smooth")
-    if _work(fit, series) > HUGE and len(fit.model.state_names(series)) > 8:
+    if (n := _states(fit, series)) > 8 and len(series.y) * (n * n + 30) > HUGE:
         fit = replace(fit, find_rivals=list)
-    with engine.any_size(_work(fit, series) < SHORT):
+    with _kernels_for(fit, series):
         estimate: Estimate = verbs.smooth(fit, series, method=Robust(adapt=True) if robust else None)
     return fit, _with_least_noise(estimate, fit, series) if series.error_var is None else estimate
 
@@ -89,8 +104,8 @@ def forecast_automatically(
     series = prepare_one(y, times, error_sd)
     fit = _fitted(series, model, robust, "forecast")
     horizon, method = extend(series, steps, at), Robust(adapt=True) if robust else None
-    if model is None:
+    if model is None and isinstance(fit.model, Structural):
         horizon = recent(horizon, telling_rows(fit.model, series))
-    with engine.any_size(_work(fit, horizon.whole) < SHORT):
+    with _kernels_for(fit, horizon.whole):
         run = verbs.serving("forecast", fit.model, method)
         return fit, run_with_rivals("forecast", run, fit.model, horizon, method, fit.rivals)

@@ -66,6 +66,8 @@ class Contest:
 
     def enter(self, model: Structural, start: Fit | None = None) -> Trial:
         model = model.settled(self.whole)
+        if earlier := next((trial for trial in self.trials if trial.model.title == model.title), None):
+            return earlier
         fit = fit_given(model, self.series, self.events, start=start, **ROUGH)
         system = fit.model.system(self.series)
         readings = engine.readings_of(adjusted(self.series, self.events, system))

@@ -21,9 +21,9 @@ from unnoise.inference.selection.sampling import (
     states_of,
     without_echoes,
 )
-from unnoise.inference.selection.seasons import propose_seasons, ringing_period
+from unnoise.inference.selection.seasons import propose_seasons, ringing_period, season_of
 from unnoise.models import structural
-from unnoise.models.components import Autoregression, Cycle, Seasonal
+from unnoise.models.components import Autoregression, Cycle
 from unnoise.models.parameters import Free
 from unnoise.models.structural import Structural
 from unnoise.series import Series, prepare_one
@@ -55,28 +55,23 @@ def _hides_noise(model: Structural, step: float) -> bool:
     return isinstance(part, Cycle) and math.exp(-step / values[1]) < FLEETING
 
 
-def _season(model: Structural) -> Seasonal:
-    return next(part for part in model.components if isinstance(part, Seasonal))
-
-
-def _compete(whole: Series, robust: bool, purpose: str) -> list[Trial]:
+def _compete(whole: Series, seasons: list[Structural], robust: bool, purpose: str) -> list[Trial]:
     dims, count = whole.y.shape[1], min(SAMPLE, int(np.count_nonzero((whole.y == whole.y).any(axis=1))))
     level, velocity, trend = (
         structural.local_level(dims=dims),
         structural.constant_velocity(dims),
         structural.local_trend(dims=dims),
     )
-    seasons = propose_seasons(whole)
     if purpose == "smooth":  # a smoother follows a slow and intricate pattern as well without its many states
-        seasons = [s for s in seasons if _season(s).period <= 60 * whole.timeline.step or states_of(s, whole) <= 4]
+        seasons = [s for s in seasons if season_of(s).period <= 60 * whole.timeline.step or states_of(s, whole) <= 4]
     while seasons and 2 * states_of(sum(seasons, trend), whole) > count:
-        seasons.pop()
+        seasons = seasons[:-1]
     fullest = sum(seasons, trend).settled(whole)
     states, series = states_of(fullest, whole) + 1, sample(whole, affordable_rows(fullest, whole))
     events = Events.without_jumps(np.zeros(series.y.shape, bool))
     if robust:
         events = fit_with_events(fullest, series, False, **ROUGH)[1]
-    periods = [_season(season).period for season in seasons]
+    periods = [season_of(season).period for season in seasons]
     contest = Contest(whole, series, events, states, max(periods, default=0.0))
     best = min(map(contest.enter, (level, velocity, trend)), key=lambda trial: trial.loss)
     kept: list[Structural] = []
@@ -88,6 +83,11 @@ def _compete(whole: Series, robust: bool, purpose: str) -> list[Trial]:
         contest.enter(sum(kept, motion), best.fit)
     if count < 40:
         return contest.ranked()
+    for season in (season for season in seasons if season not in kept and purpose == "forecast"):
+        # A slow season barely helps to predict the next reading, until the noise's memory is allowed for.
+        trial = contest.enter(sum(kept, level) + season + structural.autoregressive(1))
+        if trial.loss < contest.enter(sum(kept, level) + structural.autoregressive(1)).loss and trial.loss < best.loss:
+            best, kept = trial, [*kept, season]
     costly = states_of(best.model, whole) > SMALL // 2
     for motion in () if costly and best.fit.diagnostics.white_p > 0.2 else (level, velocity):
         contest.enter(sum(kept, motion) + structural.autoregressive(1), best.fit)
@@ -95,14 +95,14 @@ def _compete(whole: Series, robust: bool, purpose: str) -> list[Trial]:
     damped = contest.enter(sum(kept, structural.damped_trend(drift, dims=dims)))
     if damped.fit.model.slope_memory < series.timeline.step / 2:
         contest.trials.pop()  # it is a plain level in disguise
-    if len(kept) == 1 and _season(kept[0]).harmonics == 1 and not _season(kept[0]).alternates:
-        contest.enter(level + structural.cycle(Free(_season(kept[0]).period), Free(10 * _season(kept[0]).period)))
+    if len(kept) == 1 and season_of(kept[0]).harmonics == 1 and not season_of(kept[0]).alternates:
+        contest.enter(level + structural.cycle(Free(season_of(kept[0]).period), Free(10 * season_of(kept[0]).period)))
     if not kept:
         period = ringing_period(replace(series, y=np.where(events.wild, np.nan, series.y)))
         for motion in (level, velocity) if period else ():
             contest.enter(motion + structural.cycle(Free(period)))
-        if series.timeline.uneven is None:
-            contest.enter(level + structural.autoregressive(2))
+    if whole.timeline.uneven is None and (not kept or (purpose == "forecast" and not costly)):
+        contest.enter(sum(kept, level) + structural.autoregressive(2))
     if purpose == "smooth":
         contest.trials = [trial for trial in contest.trials if not _hides_noise(trial.fit.model, series.timeline.step)]
     if purpose == "smooth" and not kept:  # it forecasts wildly
@@ -144,16 +144,25 @@ def select_model(
     """
     if purpose not in ("smooth", "forecast"):
         raise ValueError(f"purpose is {purpose!r}; give 'smooth' or 'forecast'")
-    whole = without_echoes(prepare_one(y, times, error_sd))
-    counts = np.count_nonzero(whole.y == whole.y, axis=0)
+    whole = require_readings(without_echoes(prepare_one(y, times, error_sd)))
+    return select_among(whole, propose_seasons(whole), robust, purpose)
+
+
+def require_readings(series: Series) -> Series:
+    counts = np.count_nonzero(series.y == series.y, axis=0)
     if counts.min() < 3:
-        name = whole.labels.names[counts.argmin()]
+        name = series.labels.names[counts.argmin()]
         raise ValueError(f"{name} has {counts.min()} reading(s); at least 3 are needed to learn how noisy they are")
-    others = []
+    return series
+
+
+def select_among(whole: Series, seasons: list[Structural], robust: bool, purpose: str) -> Selection:
+    """`select_model` for checked readings, with these seasons to try."""
+    counts, others = np.count_nonzero(whole.y == whole.y, axis=0), []
     with engine.any_size():
         model, start, scores = structural.local_level(dims=len(counts)), None, {"level": 0.0}
         if counts.min() >= 10:
-            ranked = _compete(whole, robust, purpose)
+            ranked = _compete(whole, seasons, robust, purpose)
             model, start = ranked[0].model, ranked[0].fit
             likeliest = min(ranked, key=lambda trial: trial.ahead)
             if states_of(model, whole) == 1 and likeliest.ahead < ranked[0].ahead - CLEARLY:

@@ -8,7 +8,7 @@ import numpy as np
 
 from unnoise.inference.robust.events import suspects
 from unnoise.inference.spectrum import Spectrum
-from unnoise.models.components import ALL_HARMONICS_UP_TO
+from unnoise.models.components import ALL_HARMONICS_UP_TO, Seasonal
 from unnoise.models.structural import Structural, seasonal
 from unnoise.series import Series
 from unnoise.timeline import MONTH
@@ -19,6 +19,7 @@ _CUSTOMARY = [4.0, 7.0, 12.0, 24.0, 52.0]  # periods in rows, where there are no
 _WORK = 1e8  # rows times states cubed, up to which a spike may take a season beyond twelve harmonics
 _MULTIPLES = np.arange(1, 13)
 _FEW = 8  # with fewer periods than this, a season can hide in the background, so those of the calendar are tried anyway
+_TWICE = 1.9
 _LINE = 5.0  # times the background, from which a harmonic counts
 
 
@@ -55,6 +56,8 @@ def _strongest(spectrum: Spectrum, calendar: list[float], round_periods: list[fl
         else:
             plausible = np.abs(peak - cycles * _MULTIPLES[:4]).min() < 0.5
         if plausible or (peak is None and cycles < _FEW):
+            if cycles < _TWICE:
+                return _Season(period, 2)
             return _Season(period, max(_harmonics(spectrum, period), min(4, int(period / 2)) if cycles < _FEW else 1))
     if peak is None:
         return None
@@ -83,10 +86,15 @@ def _strongest(spectrum: Spectrum, calendar: list[float], round_periods: list[fl
     return None
 
 
+def _least_cycles(period: float) -> float:
+    """A period of the calendar that holds many readings is tried, as a plain wave, before it has shown twice."""
+    return 1.3 if period > ALL_HARMONICS_UP_TO else _TWICE
+
+
 def _from_lines(series: Series, calendar: list[float], spiky: float | None) -> list[_Season]:
     """Up to two seasons. A `spiky` period is taken first, with all its harmonics."""
     spectrum, found = spectrum_of(series), list[_Season]()
-    calendar = [period for period in calendar if spectrum and 2 <= period <= spectrum.size / 1.9]
+    calendar = [period for period in calendar if spectrum and 2 <= period <= spectrum.size / _least_cycles(period)]
     season = _Season(spiky, int(spiky / 2 + 1e-6)) if spiky else None
     while spectrum and len(found) < 2:
         if not (season := season or _strongest(spectrum, calendar, [1 / series.timeline.step])):
@@ -136,6 +144,10 @@ def propose_seasons(series: Series) -> list[Structural]:
             found = _from_lines(replace(series, y=y), calendar, spiky if affordable else None)
     lengths = [datetime.timedelta(seconds=s.period * step) if timeline.dated else s.period * step for s in found]
     return [seasonal(length, harmonics=season.harmonics) for length, season in zip(lengths, found, strict=True)]
+
+
+def season_of(model: Structural) -> Seasonal:
+    return next(part for part in model.components if isinstance(part, Seasonal))
 
 
 def ringing_period(series: Series) -> float | None:
