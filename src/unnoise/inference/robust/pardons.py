@@ -91,7 +91,7 @@ def pardoned(events: Events, series: Series, system: System, estimate: Estimate)
             real = real | (distance < _leeway(times, column, wild, events.rows))
         if series.timeline.uneven is not None:
             real = real | (distance < _reach(series.timeline, column, wild, noise))
-        midway = fits & _before_a_jump(column, wild, events.rows[events.squares[:, k] > 0])
+        midway = fits & (variance < np.inf) & _before_a_jump(column, wild, events.rows[events.squares[:, k] > 0])
         left[rows[fits | real], k] = False
         detours[rows, k] = np.where(midway, distance**2 + 4 * variance, np.where(real & ~fits, distance**2, 0.0))
         beside = np.setdiff1d(np.clip(rows[brief, None] + [-1, 1], 0, len(y) - 1), rows)  # the feet of an excursion

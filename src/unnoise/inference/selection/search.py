@@ -79,7 +79,10 @@ def _compete(whole: Series, seasons: list[Structural], robust: bool, purpose: st
         trial = contest.enter(sum(kept, trend) + season)
         if trial.loss < best.loss:
             best, kept = trial, [*kept, season]
-    for motion in (level, velocity) if kept else ():
+    motions = [level, velocity]
+    if states_of(best.model, whole) > SMALL:  # each fit is slow, so a motion that the trend had no use for is not tried
+        motions = [m for m, name in ((level, "drift_sd"), (velocity, "slope_sd")) if best.fit.params[name]] or [level]
+    for motion in motions if kept else ():
         contest.enter(sum(kept, motion), best.fit)
     if count < 40:
         return contest.ranked()
@@ -89,7 +92,7 @@ def _compete(whole: Series, seasons: list[Structural], robust: bool, purpose: st
         if trial.loss < contest.enter(sum(kept, level) + structural.autoregressive(1)).loss and trial.loss < best.loss:
             best, kept = trial, [*kept, season]
     costly = states_of(best.model, whole) > SMALL // 2
-    for motion in () if costly and best.fit.diagnostics.white_p > 0.2 else (level, velocity):
+    for motion in () if costly and best.fit.diagnostics.white_p > 0.2 else motions:
         contest.enter(sum(kept, motion) + structural.autoregressive(1), best.fit)
     drift = None if "drift_sd" in best.model.free and "slope_sd" in best.model.free else 0.0
     damped = contest.enter(sum(kept, structural.damped_trend(drift, dims=dims)))
