@@ -145,3 +145,11 @@ def test_what_a_pattern_cannot_do_is_refused(chosen):
         un.forecast(fit, y[:400], 5, times=times[:400])
     with pytest.raises(ValueError, match="must be dates"):
         un.forecast(fit, y, 5)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_working_hours_and_weekends_are_not_changes(seed):
+    t = np.arange(4 * WEEK)
+    found = un.changepoints(office(t) + 0.5 * swings(np.random.default_rng(seed), len(t), 0.5) + 3 * (t >= 383))
+    assert found.periods == (WEEK,)
+    assert_allclose(found.locations, [383], atol=2)

@@ -9,7 +9,7 @@ from unnoise.changes.learning import SAMPLE
 from unnoise.changes.lines import neighbour_correlation
 from unnoise.changes.locating import segment_of
 from unnoise.changes.model import Track
-from unnoise.changes.seasons import Pattern, find_pattern, fit_pattern
+from unnoise.changes.seasons import Pattern, find_pattern, fit_pattern, intricate_pattern
 
 MAX_DEGREE = 6
 _SHOWN_WITHIN = 0.35  # of a smooth cycle's wave, within flat segments fitted to it
@@ -40,6 +40,23 @@ def _refitted(track: Track, detection: Detection) -> list[Pattern]:
             memory = neighbour_correlation(detection.assumed.columns[k])
             patterns[k] = fit_pattern(pattern.seasons, y, track.time, segment, memory, level)
     return patterns
+
+
+def _intricate(track: Track, seasonal: Detection, plain: Detection) -> Detection:
+    """With shapes of any form in place of the seasons, if that beats both accounts and needs fewer changes."""
+    leader, best = max(seasonal, plain, key=lambda detection: detection.score), seasonal
+    count = len(coarsened(track, leader).found.location)
+    for _ in range(2 if count > 1 else 0):  # the second time without the changes that the first has found
+        segment = segment_of(best.found, len(track.y))
+        levels = [0.0 if best is seasonal else np.nan_to_num(lines.at(track.time, segment)) for lines in best.lines]
+        patterns = [
+            intricate_pattern(pattern, y - level, track.time)
+            for pattern, y, level in zip(seasonal.patterns, track.y.T, levels, strict=True)
+        ]
+        if all(new is old for new, old in zip(patterns, seasonal.patterns, strict=True)):
+            return seasonal
+        best = detect(track, patterns)
+    return best if best.score > leader.score and len(coarsened(track, best).found.location) < count else seasonal
 
 
 def _without_white(track: Track, detection: Detection) -> Detection:
@@ -92,7 +109,7 @@ def best_account(track: Track) -> Detection:
     if any(pattern.seasons for pattern in patterns):
         seasonal = detect(track, patterns)
         again = detect(track, _refitted(track, coarsened(track, seasonal)))
-        seasonal = again if again.score > seasonal.score else seasonal
+        seasonal = _intricate(track, again if again.score > seasonal.score else seasonal, best)
         if seasonal.score > best.score:
             slow = any(period > 2 * _PLATEAU - 1 for pattern in patterns for period in pattern.periods)
             stepwise = slow and _is_stepwise(track, best := _without_white(track, best), seasonal.patterns)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from unnoise.changes.lines import new_basis, without_lines
+from unnoise.inference.patterned.shape import measure
 from unnoise.inference.spectrum import Spectrum, median
 
 FEWEST_CYCLES = 3
@@ -16,6 +17,7 @@ MAX_SEASONS = 3
 MAX_HARMONICS = 30
 _CLEAR_GROWTH = 4.0  # standard errors
 _CLOSE = 25.0  # cycles on each side, above which a line must stand: a cycle whose phase drifts makes only a hump
+_FAINT = 0.01
 _CHUNK = 1 << 15
 
 
@@ -86,7 +88,8 @@ def _strongest_season(y: np.ndarray, time: np.ndarray) -> Season | None:
         heights = prominence[np.minimum(places, len(prominence) - 1)].max(axis=1)
         support = np.minimum(heights, 60)[heights > 3.5].sum() - 3.5 * (heights > 3.5).sum() + 3.5
         support -= 0.4 * (len(harmonics) - 1) ** 0.75 + 4 * (divisor > 1)
-        if support > score:
+        own = heights[harmonics % divisor > 0].sum()  # beside a towering line, faint ones make no longer season of it
+        if support > score and (divisor == 1 or own > _FAINT * heights.sum()):
             best, score = Season(frequency, harmonics[heights > max(2.5, 0.4 * least)]), support + 4
     return best
 
@@ -168,3 +171,19 @@ def find_pattern(y: np.ndarray, time: np.ndarray) -> Pattern:
         memory = max(1 - 4 * min(s.frequency for s in seasons), 0.9)
         pattern = fit_pattern(seasons, tamed, time, np.zeros(len(y), np.int64), memory, time)
     return pattern
+
+
+def _whole(period: float, span: float) -> float:
+    """The nearest whole period, unless it would slip by more than a twentieth of itself along the series."""
+    return float(round(period)) if abs(period - round(period)) * span < 0.05 * period * period else period
+
+
+def intricate_pattern(plain: Pattern, y: np.ndarray, time: np.ndarray) -> Pattern:
+    """In place of `plain`, a shape of any form over one of its longer periods, or a week of them, if there is one."""
+    periods = [_whole(period, time[-1] - time[0]) for period in plain.periods[:2]]
+    tried = sorted(p for p in {*periods, *(7 * period for period in periods[:1])} if p > 2 * MAX_HARMONICS)
+    shapes = [shape for period in tried if (shape := measure(time, y, period, 1.0, latest=False))]
+    if not shapes:
+        return plain
+    best = max(shapes, key=lambda shape: shape.evidence.sum())
+    return Pattern([Season(1 / best.period, np.flatnonzero(best.evidence > 1) + 1)], best.at(time))

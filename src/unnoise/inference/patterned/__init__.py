@@ -1,4 +1,4 @@
-"""Forecasts of series with an intricate season: its shape is measured, taken out, and added to the rest's forecast."""
+"""Intricate seasons: their shape is measured and taken out, and a forecast adds it to that of the rest."""
 
 from unnoise.inference.patterned.verbs import fit, forecast
 
