@@ -142,13 +142,14 @@ def test_calibration_of_smoothing_and_forecasting_while_learning(method):
     assert_allclose([np.mean(signals), np.mean(readings)], 0.95, atol=0.03)
 
 
-def test_calibration_of_the_weight_filter():
+@pytest.mark.parametrize(("noise", "passes"), [(0.05, 3), (0.5, None), (1e-4, None)])
+def test_calibration_of_the_weight_filter(noise, passes):
     rng, errors = np.random.default_rng(0), []
     for _ in range(60):
         t = rng.uniform(0, 5, 200)
-        y = 3 * np.exp(-0.7 * t) + rng.normal(0, 0.05, 200)
-        found = un.fit_weights(lambda t, p: p[0] * np.exp(-p[1] * t), t, y, [2.5, 0.8], passes=3)
-        errors.append((found.params - [3, 0.7]) / list(found.standard_errors.values())[:2])
+        y = 3 * np.exp(-0.7 * t) + rng.normal(0, noise, 200)
+        found = un.fit_weights(lambda t, p: p[0] * np.exp(-p[1] * t), t, y, [2.5, 0.8], passes=passes)
+        errors.append((np.array([*found.values.values()]) - [3, 0.7, noise**2]) / [*found.standard_errors.values()])
     assert 0.9 < np.mean(np.abs(errors) < 1.96) < 0.99
 
 
@@ -205,6 +206,19 @@ def test_the_weight_filter_on_a_linear_function_is_least_squares():
     assert_allclose(trained.params, cov @ X.T @ targets / 0.09, rtol=1e-9)
     assert_allclose(list(trained.standard_errors.values()), np.sqrt(np.diag(cov)), rtol=1e-9)
     assert_allclose(trained.predict(X), X @ trained.params)
+
+
+def test_with_the_noise_learnt_the_weight_filter_settles_on_least_squares():
+    rng = np.random.default_rng(9)
+    X = rng.normal(size=(80, 3))
+    targets = X @ [1, -2, 0.5] + rng.normal(0, 0.01, 80)
+    trained, (best, (squares,), *_) = (
+        fit_weights(lambda x, w: x @ w, X, targets, np.ones(3)),
+        np.linalg.lstsq(X, targets),
+    )
+    assert_allclose(list(trained.values.values()), [*best, squares / 77], rtol=1e-4)
+    errors = np.sqrt(np.diag(np.linalg.inv(X.T @ X)) * squares / 77)
+    assert_allclose(list(trained.standard_errors.values())[:3], errors, rtol=0.03)
 
 
 def test_the_weight_filter_learns_a_curve_and_its_noise():
