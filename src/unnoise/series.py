@@ -12,6 +12,7 @@ from unnoise._kernels.constants import MAX_MAGNITUDE as MAX_MAGNITUDE
 from unnoise.timeline import Timeline, sort_times
 
 _FLOAT = np.dtype(np.float64)
+_HEAD = 1 << 13
 
 
 @lru_cache
@@ -128,6 +129,12 @@ def _plain_labels(name: str, columns: int, flat: bool) -> Labels:
     return Labels((name,) if flat else tuple(f"{name}{i}" for i in range(columns)), flat)
 
 
+def _has_huge(array: np.ndarray) -> bool:
+    if array.size > _HEAD and not np.isnan(array.ravel()[:_HEAD]).any() and np.vdot(array, array) <= MAX_MAGNITUDE**2:
+        return False  # one pass settles it for a long table without gaps
+    return bool(np.count_nonzero(array > MAX_MAGNITUDE) or np.count_nonzero(array < -MAX_MAGNITUDE))
+
+
 def as_table(values: Any, name: str = "y") -> tuple[np.ndarray, Labels]:
     """Check readings of shape (rows,) or (rows, columns); return them with two axes, and their labels."""
     array, library = as_floats(values, name), _library(values)
@@ -137,7 +144,7 @@ def as_table(values: Any, name: str = "y") -> tuple[np.ndarray, Labels]:
         raise ValueError(f"{name} is empty (shape {array.shape}); give at least one reading")
     flat = array.ndim == 1
     array = np.ascontiguousarray(array.reshape(len(array), -1))
-    if np.count_nonzero(array > MAX_MAGNITUDE) or np.count_nonzero(array < -MAX_MAGNITUDE):
+    if _has_huge(array):
         row, column = np.argwhere(np.abs(array) > MAX_MAGNITUDE)[0]
         place = f"row {row}" if flat else f"row {row}, column {column}"
         raise ValueError(
@@ -191,12 +198,19 @@ def prepare(y: Any, times: Any = None, error_sd: Any = None, inputs: Any = None)
     if isinstance(y, Series):
         return y
     values, labels = as_table(y)
-    timeline, order = sort_times(times, len(values))
     error_var = None if error_sd is None else error_variances(error_sd, values)
     known = None if inputs is None else checked_inputs(inputs, len(values))
+    return in_time_order(values, labels, times, error_var, known)
+
+
+def in_time_order(
+    y: np.ndarray, labels: Labels, times: Any, error_var: np.ndarray | None, inputs: np.ndarray | None
+) -> Series:
+    """A series from arrays that have been checked, and times that have not."""
+    timeline, order = sort_times(times, len(y))
     if order is not None:
-        values, error_var, known = values[order], *(None if a is None else a[order] for a in (error_var, known))
-    return Series(values, timeline, labels, order, error_var, known)
+        y, error_var, inputs = y[order], *(None if a is None else a[order] for a in (error_var, inputs))
+    return Series(y, timeline, labels, order, error_var, inputs)
 
 
 def last_rows(series: Series, rows: int) -> Series:

@@ -7,7 +7,7 @@ import numpy as np
 
 from unnoise.models.parameters import checked_count
 from unnoise.results import Estimate, Forecast
-from unnoise.series import Series, checked_inputs, last_rows, prepare
+from unnoise.series import Series, checked_inputs, in_time_order, last_rows
 from unnoise.timeline import as_stamps, sort_times
 
 MAX_STEPS = 10_000_000
@@ -33,7 +33,7 @@ def extend(past: Series, steps: int | None, at: Any, future_inputs: Any = None) 
             f"at must hold one or more {'dates' if timeline.dated else 'numbers'}, like the times of the readings"
         )
     old = np.arange(rows) if timeline.stamps is None else past.restored(timeline.stamps)
-    times, picks = np.concatenate([old, new]), np.arange(rows, rows + len(new))
+    picks = np.arange(rows, rows + len(new))
     added, numbered = len(new), timeline.stamps is None and at is None
     if (
         timeline.stamps is None
@@ -50,13 +50,13 @@ def extend(past: Series, steps: int | None, at: Any, future_inputs: Any = None) 
         joined[:rows], joined[rows:] = past.restored(values), more
         return joined
 
-    whole = prepare(
+    whole = in_time_order(
         longer(past.y, np.nan),
-        None if numbered else times,
-        None if past.error_var is None else np.sqrt(longer(past.error_var, 0.0)),
+        past.labels if past.labels.index is None else replace(past.labels, index=None),
+        None if numbered else np.concatenate([old, new]),
+        None if past.error_var is None else longer(past.error_var, 0.0),
         None if past.inputs is None else longer(past.inputs, checked_inputs(future_inputs, added, "future_inputs")),
     )
-    whole = replace(whole, labels=past.labels if past.labels.index is None else replace(past.labels, index=None))
     return Horizon(past, whole, new, picks, at is None or bool(new.min() >= old.max()))
 
 

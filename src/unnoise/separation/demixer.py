@@ -57,15 +57,23 @@ class Demixer:
         sources = np.empty((len(table), len(self.linear)))
         doubt, seen = np.zeros(len(self.linear)), len(table)
         columns = self.kept if len(self.kept) < table.shape[1] else slice(None)
-        for rows in chunks(table):
+        parts, weights = chunks(table), np.multiply(self.linear.T, self.gains, order="C")
+        centre = np.tile(self.mean, (len(table[parts[0]]), 1))  # since broadcasting a short row is slow
+        room = np.empty_like(centre)
+        for rows in parts:
             tick()
-            centred = np.subtract(table[rows].T[columns], self.mean[:, None], order="C")
-            missing = np.isnan(centred)
-            if missing.any():
-                means, variances = self._with_gaps(centred.T, missing.T)
-                seen -= int(missing.all(0).sum())
+            part = table[rows, columns]
+            centred = np.subtract(part, centre[: len(part)], out=room[: len(part)])
+            if np.isnan(np.vdot(centred, centred)):
+                missing = np.isnan(centred)
+                means, variances = self._with_gaps(centred, missing)
+                seen -= int(missing.all(1).sum())
+            elif self.mixtures is None:
+                np.matmul(centred, weights, out=sources[rows])
+                doubt += len(part) * self.error.diagonal()
+                continue
             else:
-                means, variances = self._posterior(self.linear @ centred, self.error)
+                means, variances = self._posterior(self.linear @ centred.T, self.error)
             np.multiply(means, self.gains[:, None], out=sources[rows].T)
             doubt += variances
         return sources, self.gains**2 * doubt / max(seen, 1)

@@ -86,8 +86,12 @@ class Separation:
             chosen[self.names.index(source) if isinstance(source, str) else int(source)] = True
         if denoise:
             return np.asarray(self.mean + self.sources[:, ~chosen] @ self.mixing[:, ~chosen].T)
-        unwanted = np.nan_to_num(self.sources[:, chosen], copy=False) @ self.mixing[:, chosen].T
-        return np.subtract(self.readings, unwanted, out=unwanted)
+        rebuilt, weights = np.empty_like(self.readings), np.ascontiguousarray((self.mixing * chosen).T)
+        for rows in chunks(rebuilt):
+            unwanted = self.sources[rows] @ weights
+            unwanted = np.nan_to_num(unwanted) if np.isnan(np.vdot(unwanted, unwanted)) else unwanted
+            np.subtract(self.readings[rows], unwanted, out=rebuilt[rows])
+        return rebuilt
 
     def columns(self) -> dict[str, np.ndarray]:
         return dict(zip(self.names, self.sources.T, strict=True))

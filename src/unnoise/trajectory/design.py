@@ -138,7 +138,8 @@ def plan_measurements(
         stamps, sd = stamps[chosen], sd[chosen]
     model: dict[str, Any] = {"basis": basis, "prior_cov": prior_cov, "fixed": fixed, "origin": clock.origin}
     fit = fit_trajectory(stamps, np.zeros(len(stamps)), degree, error_sd=sd, **model)
-    return Plan(np.sort(stamps), None if n is None else criterion, horizon, fit=fit)
+    stamps = np.sort(stamps) if np.any(stamps[1:] < stamps[:-1]) else stamps.copy()
+    return Plan(stamps, None if n is None else criterion, horizon, fit=fit)
 
 
 def _whitened(rows: np.ndarray, known: np.ndarray, target: np.ndarray | None, repeats: bool) -> Problem:
