@@ -50,7 +50,7 @@ def unix_tick(values: np.ndarray) -> str | None:
 
 
 def _role(table: Sample, column: int) -> str:
-    kind, cells = table.kinds[column], [cell for cell in table.sample[column][:100] if cell]
+    kind, cells = table.kinds[column], [cell for cell in table.sample[column] if cell][:100]
     if kind == "number" and spelt_out(cells[0]) != cells[0]:  # perhaps 202306090010
         kinds = {time_kind(cell) for cell in cells if cell.isdigit()}
         return kinds.pop() or kind if len(kinds) == 1 else kind

@@ -44,7 +44,8 @@ def _completed(table: np.ndarray, rng: np.random.Generator) -> np.ndarray:
             filled[rows] = part + centre
             np.add.at(doubt, (columns[:, :, None], columns[:, None]), errors)
     for rows, columns in by_pattern_size(missing):
-        roots = np.linalg.cholesky(fill(filled[rows], columns, precision)[1] + 1e-12 * np.eye(columns.shape[1]))
+        variances, axes = np.linalg.eigh(fill(filled[rows], columns, precision)[1])
+        roots = axes * np.sqrt(np.maximum(variances, 0.0))[:, None]  # channels that follow from others have none
         filled[rows[:, None], columns] += np.matvec(roots, rng.normal(size=columns.shape))
     return np.where(missing, filled * sd + mean, table)
 

@@ -110,7 +110,7 @@ def _compete(whole: Series, seasons: list[Structural], robust: bool, purpose: st
         contest.trials = [trial for trial in contest.trials if not _hides_noise(trial.fit.model, series.timeline.step)]
     if purpose == "smooth" and not kept:  # it forecasts wildly
         contest.enter(structural.constant_acceleration(dims))
-    if purpose == "smooth" and resolution(series.y).all():
+    if purpose == "smooth" and resolution(series.y).all() and series.timeline.gap:
         contest.enter(Structural((replace(level.components[0], title="level, read without noise"),), (0.0,), dims))
     if purpose == "smooth" and max(states_of(trial.model, whole) for trial in contest.trials) <= SMALL:
         contest.cross_validate()
