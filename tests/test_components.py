@@ -135,3 +135,33 @@ def test_monthly_dates_are_even_steps():
     y, model = RNG.normal(size=48), un.local_level(0, 1) + un.seasonal(12, 0)
     for months in (pd.date_range("2001", periods=48, freq="MS"), pd.period_range("2001-01", periods=48, freq="M")):
         assert_allclose(un.smooth(model, y, times=months).signal, np.tile(y.reshape(4, 12).mean(axis=0), 4), atol=1e-9)
+
+
+@pytest.mark.parametrize("unit", [1e-9, 1e-3, 3600.0, 86400.0])
+def test_a_diffuse_start_does_not_depend_on_the_unit_of_time(unit):
+    def model(unit):
+        return un.constant_acceleration(1, 0.05 / unit**2.5, 0.5)
+
+    plain, scaled = un.smooth(model(1), Y, times=TIMES), un.smooth(model(unit), Y, times=TIMES * unit)
+    assert_allclose([scaled.signal, scaled.signal_sd], [plain.signal, plain.signal_sd], atol=1e-9)
+    assert_allclose(scaled.loglik, plain.loglik - 3 * np.log(unit), atol=1e-8)
+
+
+@pytest.mark.parametrize("blank", [14, 600, 30_000])
+def test_missing_rows_before_the_first_reading_change_nothing(blank):
+    model = un.constant_acceleration(1, 0.05, 0.5)
+    plain, late = un.smooth(model, Y), un.smooth(model, np.r_[np.full(blank, np.nan), Y])
+    assert_allclose(late.signal[blank:], plain.signal, atol=1e-9)
+    assert_allclose(late.loglik, plain.loglik, atol=1e-8)
+
+
+def test_a_rigid_trend_and_regression_are_least_squares_in_any_units():
+    for seed in range(60):
+        rng = np.random.default_rng(seed)
+        times = np.r_[10 ** rng.uniform(-1, 2, 4), np.ones(26)].cumsum()
+        X, y = rng.normal(size=(30, 2)), rng.normal(size=30)
+        X[: seed % 7] = X[0]
+        design = np.c_[np.vander(times / times[-1], 3), X]
+        model = un.constant_acceleration(1, 0, 1.0) + un.regression(X * 10 ** rng.uniform(-3, 3, 2))
+        found = un.smooth(model, y, times=times * 10 ** rng.uniform(-3, 5))
+        assert_allclose(found.signal, design @ np.linalg.lstsq(design, y)[0], atol=1e-6)

@@ -284,3 +284,8 @@ def test_stray_quotes_beside_a_quoted_separator(read):
 def test_a_spoilt_first_row_is_not_taken_for_a_header(read, cell):
     with pytest.raises(ValueError, match="line 2, column 't'"):
         read(f"t,v\n{cell},1.5\n" + "".join(f"{t},2.5\n" for t in range(1, 9)))
+
+
+def test_a_column_may_start_late(read):
+    rows = [f"{k},{k % 7},{k % 5 if k > 150 else ''}" for k in range(300)]
+    assert_array_equal(read("\n".join(["year,a,b", *rows]), value=["a"]).y, np.arange(300) % 7)

@@ -210,3 +210,8 @@ def test_a_long_series_is_forecast_from_its_end_as_from_all_of_it(dated):
     assert_allclose(ahead.reading_sd, whole.reading_sd, rtol=0.01)
     assert ahead.to_frame().index.equals(whole.to_frame().index)
     assert_array_equal(ahead.times, whole.times)
+
+
+def test_readings_all_at_one_time_give_their_mean():
+    y = 1.0 * (np.random.default_rng(0).random(400) < 0.4)
+    assert_allclose(un.smooth_automatically(y, np.zeros(400))[1].signal, y.mean())

@@ -204,3 +204,13 @@ def test_the_transformer_passes_scikit_learns_checks(case, found):
     transformer = NoisyICA().fit(case.X)
     assert_array_equal(transformer.transform(case.X), found.sources)
     assert_allclose(transformer.inverse_transform(found.sources), found.rebuild(denoise=True))
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_channels_that_follow_from_others_may_have_gaps():
+    rng = np.random.default_rng(0)
+    sources = rng.laplace(size=(200, 4))
+    X = sources @ rng.normal(size=(4, 12))
+    X[rng.random(200) < 0.6, 2:] = np.nan
+    found, whole = un.separate(X), ~np.isnan(X).any(axis=1)
+    assert_allclose(found.rebuild(denoise=True)[whole], X[whole], atol=0.5)

@@ -35,7 +35,7 @@ from .buffers import (
 )
 from .constants import INFINITE
 from .jit import step
-from .lanes import TINY, Number, anywhere, lead_with_one, magnitude, reciprocal, total, trim, where
+from .lanes import TINY, Number, anywhere, lead_with_one, magnitude, reciprocal, sqrt, total, trim, where
 
 CANCELLED = 1e-11
 ROUNDING = 2.0**-50
@@ -229,6 +229,31 @@ def time_update(belief: Belief, dynamics: Dynamics, delicate: bool) -> None:
 
 
 @step
+def _reflect(belief: Belief, sources: Buffer, weights: Buffer, count: int, j: int) -> None:
+    """Take row j of the factor out of the sources, by a Householder reflection if it is diffuse.
+
+    That uses up the heaviest source exactly. A projection would leave rounding in it, which with an infinite weight
+    passes for one more unknown direction.
+    """
+    rows, U, taken, end = strips(sources), strips(belief.U), strips(belief.row), row_end(belief.d)
+    top, heaviest, lead = like(sources, INFINITE), like(sources, -1.0), like(sources, 1.0)
+    for k in range(count):
+        part = weights[k] * sources[k, j] * sources[k, j]
+        heaviest, lead = where(part > top, float(k), heaviest), where(part > top, sources[k, j], lead)
+        top = where(part > top, part, top)
+    share = where(heaviest < 0.0, 0.0, sqrt(top * reciprocal(belief.d[j])))
+    kept = 1.0 / (1.0 + share)
+    for i in along(sources, j, end):
+        taken[i] = kept * U[j, i]
+        for k in range(count):
+            taken[i] += where(heaviest == float(k), share * kept / lead, 0.0) * rows[k, i]
+    for k in range(count):
+        amount, left = sources[k, j], where(heaviest == float(k), 0.0, 1.0)
+        for i in along(sources, j, end):
+            rows[k, i] = left * trim(rows[k, i] - amount * taken[i], CANCELLED * rows[k, i])
+
+
+@step
 def triangularise(belief: Belief, sources: Buffer, weights: Buffer, dense: int, delicate: bool) -> None:
     """Set the covariance to the sum of weights[k] * outer(sources[k]), by weighted Gram-Schmidt.
 
@@ -250,10 +275,7 @@ def triangularise(belief: Belief, sources: Buffer, weights: Buffer, dense: int, 
         for i in along(sources, j, end):
             U[j, i] = lead_with_one(U[j, i] * inverse, j - i)
         if delicate:
-            for k in range(count):
-                amount = sources[k, j]
-                for i in along(sources, j, end):
-                    rows[k, i] = trim(rows[k, i] - amount * U[j, i], CANCELLED * rows[k, i])
+            _reflect(belief, sources, weights, count, j)
         else:
             for k in range(count):
                 amount = sources[k, j]
