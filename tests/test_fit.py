@@ -123,3 +123,14 @@ def test_readings_without_noise_come_back_as_they_are(model, y):
     estimate = un.smooth(un.fit(model, y), y)
     assert_allclose(estimate.signal, y, atol=1e-12)
     assert_allclose(estimate.signal_sd, 0, atol=1e-12)
+
+
+@pytest.mark.parametrize("model", [un.constant_acceleration(), un.local_trend()], ids=["acceleration", "trend"])
+@pytest.mark.parametrize(("period", "size"), [(7, 10), (12, 3), (12, 10), (30, 1)])
+def test_the_higher_of_two_peaks_is_found(model, period, size):
+    """A wave may be followed, or taken for noise."""
+    t = np.arange(400)
+    y = 30 * (t / 400) ** 3 + size * np.sin(2 * np.pi * t / period) + np.random.default_rng(period).normal(size=400)
+    grid = [(fast, noise) for fast in np.geomspace(1e-5, 30, 30) for noise in np.geomspace(0.3, 10, 12)]
+    best = max(un.loglik(model.with_values(np.array([0.0, *pair])[-len(model.free) :]), y) for pair in grid)
+    assert un.fit(model, y).loglik > best - 0.01

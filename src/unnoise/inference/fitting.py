@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
@@ -19,7 +19,6 @@ from unnoise.series import Series
 MAX_UNKNOWNS = 100
 _COSTLY = 8  # states above which noise levels alone are sought from one start
 _BATCH = 1 << 24  # the most numbers that the trial models of one kernel call may hold
-
 # Like an Objective, but gives the kernels' three sums along a last axis.
 Scorer = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
@@ -89,6 +88,20 @@ def standardised(model: LinearModel, series: Series, readings: Readings) -> np.n
     return np.asarray(error / np.sqrt(np.where((variance > 0) & (variance < np.inf), variance, np.nan)))
 
 
+@cache
+def _scan(p: int, only_noise: bool) -> np.ndarray:
+    """Offsets from the guesses, the first being 0. Of noise levels alone, only the ratios matter.
+
+    Their peak is narrow where one level is large enough to follow a signal, and broad where none is.
+    """
+    points = even_points(8 if p <= 2 else 8 * min(p - 1, 6), p)
+    if only_noise and p == 2:
+        return np.outer([0.0, -0.9, -0.35, 0.25, 0.45, 0.65, 0.85, 1.05], [1.0, -1.0])
+    if only_noise and 2 < p <= 6:
+        return np.vstack([points[: -2 * p], 0.7 * np.eye(p), 1.3 * np.eye(p)])
+    return points
+
+
 def starting_points(scorer: Scorer, coordinates: Coordinates) -> tuple[np.ndarray, np.ndarray]:
     """Scan around the guesses. Returns values (problems, trials, unknowns), best first.
 
@@ -96,7 +109,7 @@ def starting_points(scorer: Scorer, coordinates: Coordinates) -> tuple[np.ndarra
     is the kernels' sums for the guess itself.
     """
     (count, p), sd = coordinates.start.shape, coordinates.sd
-    problems, spread = np.arange(count), even_points(8 if p <= 2 else 8 * min(p - 1, 6), p)
+    problems, spread = np.arange(count), _scan(p, bool(sd.all()))
     reach = np.where(sd, 3.0, np.where(coordinates.real, 0.5, 1.2))
     values = coordinates.values(coordinates.theta(coordinates.start)[:, None] + spread * reach, problems)
     sums = scorer(np.hstack([values, values[:, :1] * np.where(sd, 2.0, 1.0)]), problems)
@@ -112,6 +125,11 @@ def starting_points(scorer: Scorer, coordinates: Coordinates) -> tuple[np.ndarra
         rescored[again] = scorer(scaled[again], again)
     scores = usable(engine.loglik_of(np.hstack([rescored, guess[:, None]])))
     ranks = np.argsort(-scores, axis=1, kind="stable")
+    if p > 2 and sd.all():  # the runner-up mostly climbs the same hill, so a good point far from the best goes second
+        mixes = np.vstack([spread, spread[:1]])[ranks]
+        apart = np.var(mixes - mixes[:, :1], axis=2)
+        far = (apart > np.median(apart, axis=1, keepdims=True)).argmax(axis=1)
+        ranks[problems, 1], ranks[problems, far] = ranks[problems, far], ranks[problems, 1]
     return np.hstack([scaled, values[:, :1]])[problems[:, None], ranks], guess
 
 

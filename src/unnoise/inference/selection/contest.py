@@ -56,8 +56,9 @@ class Contest:
     def __init__(self, whole: Series, series: Series, events: Events, states: int, period: float) -> None:
         self.whole, self.series, self.events, self.trials = whole, series, events, list[Trial]()
         taken = np.flatnonzero(((series.y == series.y) & ~events.wild).any(axis=1))
+        times = series.timeline.offsets[taken]
         # Scoring starts once no model is diffuse, and a season has been seen through.
-        first = max(states, min(int(np.searchsorted(series.timeline.offsets[taken], period)), len(taken) // 2))
+        first = max(states, min(int(np.searchsorted(times - times[0], period)), len(taken) // 2))
         self.count, self.unscored = max(len(taken) - first, 1), int(taken[min(first, len(taken) - 1)])
 
     def penalty(self, model: Structural) -> float:
