@@ -63,6 +63,28 @@ def choosing(rows):
     )
 
 
+def weekly(weeks):
+    """Hourly readings with a daily wave that halves at weekends. The peer is told both periods."""
+    from statsmodels.tsa.exponential_smoothing.ets import ETSModel
+    from statsmodels.tsa.seasonal import MSTL
+
+    hours = np.arange(168 * (weeks + 1))
+    truth = 8 * np.maximum(np.sin(2 * np.pi * (hours - 6) / 24), 0) * np.where(hours // 24 % 7 < 5, 1, 0.5)
+    y = (truth + un.simulate(un.local_level(0.02, 1), len(hours), rng=RNG).y)[:-168]
+
+    def theirs():
+        seasons = MSTL(y, periods=(24, 168)).fit().seasonal.sum(axis=1)
+        return ETSModel(y - seasons).fit(disp=False).forecast(168) + seasons[-168:]
+
+    return Case(
+        f"forecast_automatically, {weeks} weeks of hours",
+        lambda: un.forecast_automatically(y, 168, times=np.datetime64("2024-01-01T00") + hours[:-168])[1].signal,
+        "statsmodels, MSTL and ETS",
+        theirs,
+        lambda ours, theirs: np.std(ours - truth[-168:]) < 1.2 * np.std(theirs - truth[-168:]),
+    )
+
+
 def components(rows):
     """Each side builds its model from the same values, and smooths."""
     from statsmodels.tsa.statespace.structural import UnobservedComponents
@@ -186,6 +208,7 @@ def growth(name, job, rows):
 def cases():
     for rows in (101, 5003):
         yield from choosing(rows)
+    yield from map(weekly, (5, 53))
     for rows in (101, 100_003):
         yield from uneven(rows)
         yield from other_verbs(rows)

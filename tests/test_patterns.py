@@ -153,3 +153,11 @@ def test_working_hours_and_weekends_are_not_changes(seed):
     found = un.changepoints(office(t) + 0.5 * swings(np.random.default_rng(seed), len(t), 0.5) + 3 * (t >= 383))
     assert found.periods == (WEEK,)
     assert_allclose(found.locations, [383], atol=2)
+
+
+def test_a_part_of_the_week_is_not_taken_for_the_whole():
+    t = np.arange(5 * WEEK)
+    daylight = 8 * np.maximum(np.sin(2 * np.pi * (t - 6) / 24), 0) * np.where(t // 24 % 7 < 5, 1, 0.5)
+    for seed in range(12):
+        y = daylight + un.simulate(un.local_level(0.02, 1), len(t), rng=seed).y
+        assert un.forecast_automatically(y, 5, times=hourly(len(t)))[0].model.title.endswith("pattern of 7 days")

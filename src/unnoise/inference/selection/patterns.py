@@ -50,8 +50,9 @@ def intricate_period(series: Series, seasons: list[Structural]) -> float | None:
     for period in _candidates(series, known):
         if shape := shape_of(series, 0, period):
             harmonics, parts = np.arange(1, len(shape.evidence) + 1), [_times_within(period, p) for p in units]
-            new = np.all([harmonics > PLAIN, *(harmonics % times > 0 for times in parts if times > 1)], axis=0)
-            evidence = shape.evidence[new].sum() - EVIDENCE + (most if best and _times_within(period, best) else 0.0)
+            extends = bool(best and _times_within(period, best))
+            new = np.all([harmonics > PLAIN * (not extends), *(harmonics % k > 0 for k in parts if k > 1)], axis=0)
+            evidence = shape.evidence[new].sum() - EVIDENCE + most * extends
             if evidence > most or (best is None and period in costly and shape.evidence.sum() > EVIDENCE):
                 best, most = period, max(evidence, 0.0)
     return best

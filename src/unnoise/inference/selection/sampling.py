@@ -11,7 +11,7 @@ from unnoise.timeline import Timeline
 
 SAMPLE = 4096  # rows on which models are compared
 FINAL_SAMPLE = 32768  # rows on which the chosen one is fitted
-_CELLS = 2e6  # rows times states squared, beyond which a forecast leaves out the oldest rows
+_CELLS = 1e6  # rows times states squared, beyond which a forecast leaves out the oldest rows
 _WORK = 1.5e7  # rows times states cubed, beyond which fewer rows are used
 
 

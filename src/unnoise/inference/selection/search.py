@@ -31,6 +31,7 @@ from unnoise.series import Series, prepare_one
 FLEETING = 0.5  # the least share of itself that a short-memory part of a signal keeps over a step
 MAX_RIVALS = 3  # models that count in the bands
 RIVAL_WITHIN = 3.0  # of the best, in log-likelihood
+_TELLING = 500  # readings from which white innovations of a plain level rule out the more elaborate models
 SMALL = 16  # states up to which a model is cross-validated
 
 
@@ -86,7 +87,9 @@ def _compete(whole: Series, seasons: list[Structural], robust: bool, purpose: st
         contest.enter(sum(kept, motion), best.fit)
     if count < 40:
         return contest.ranked()
-    for season in (season for season in seasons if season not in kept and purpose == "forecast"):
+    plain = count >= _TELLING and best.model.title == level.title and best.fit.diagnostics.white_p > 0.1
+    motions = [level] if plain else motions
+    for season in (season for season in seasons if season not in kept and purpose == "forecast" and not plain):
         # A slow season barely helps to predict the next reading, until the noise's memory is allowed for.
         trial = contest.enter(sum(kept, level) + season + structural.autoregressive(1))
         if trial.loss < contest.enter(sum(kept, level) + structural.autoregressive(1)).loss and trial.loss < best.loss:
@@ -102,9 +105,9 @@ def _compete(whole: Series, seasons: list[Structural], robust: bool, purpose: st
         contest.enter(level + structural.cycle(Free(season_of(kept[0]).period), Free(10 * season_of(kept[0]).period)))
     if not kept:
         period = ringing_period(replace(series, y=np.where(events.wild, np.nan, series.y)))
-        for motion in (level, velocity) if period else ():
+        for motion in motions if period else ():
             contest.enter(motion + structural.cycle(Free(period)))
-    if whole.timeline.uneven is None and (not kept or (purpose == "forecast" and not costly)):
+    if whole.timeline.uneven is None and not plain and (not kept or (purpose == "forecast" and not costly)):
         contest.enter(sum(kept, level) + structural.autoregressive(2))
     if purpose == "smooth":
         contest.trials = [trial for trial in contest.trials if not _hides_noise(trial.fit.model, series.timeline.step)]
