@@ -12,7 +12,7 @@ from unnoise._kernels.constants import MAX_MAGNITUDE as MAX_MAGNITUDE
 from unnoise.timeline import Timeline, sort_times
 
 _FLOAT = np.dtype(np.float64)
-_HEAD = 1 << 13
+_HEAD = 1 << 13  # entries that are looked at to guess whether a table has gaps
 
 
 @lru_cache

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from unnoise.changes.lines import new_basis, without_lines
-from unnoise.inference.patterned.shape import measure
+from unnoise.inference.shape import measure
 from unnoise.inference.spectrum import Spectrum, median
 
 FEWEST_CYCLES = 3
@@ -17,7 +17,7 @@ MAX_SEASONS = 3
 MAX_HARMONICS = 30
 _CLEAR_GROWTH = 4.0  # standard errors
 _CLOSE = 25.0  # cycles on each side, above which a line must stand: a cycle whose phase drifts makes only a hump
-_FAINT = 0.01
+_FAINT = 0.01  # the least share of the lines' heights that a longer period must add
 _CHUNK = 1 << 15
 
 
@@ -88,7 +88,7 @@ def _strongest_season(y: np.ndarray, time: np.ndarray) -> Season | None:
         heights = prominence[np.minimum(places, len(prominence) - 1)].max(axis=1)
         support = np.minimum(heights, 60)[heights > 3.5].sum() - 3.5 * (heights > 3.5).sum() + 3.5
         support -= 0.4 * (len(harmonics) - 1) ** 0.75 + 4 * (divisor > 1)
-        own = heights[harmonics % divisor > 0].sum()  # beside a towering line, faint ones make no longer season of it
+        own = heights[harmonics % divisor > 0].sum()
         if support > score and (divisor == 1 or own > _FAINT * heights.sum()):
             best, score = Season(frequency, harmonics[heights > max(2.5, 0.4 * least)]), support + 4
     return best

@@ -99,12 +99,12 @@ def fit_weights(
     learner, rows = Learner(model, method, table.shape[1]), as_rows(series.y, 1.0, inputs=table)
     constants = learner.first_constants(Series(series.y, series.timeline, inputs=table))
     innovations = np.empty((*series.y.shape, 3))
-    settling = passes is None and forgetting == 1 and isinstance(level, Free)
-    if settling:
+    if passes is None and forgetting == 1 and isinstance(level, Free):
         constants, values, sd = _until_settled(learner, constants, rows, innovations)
-    for _ in range(0 if settling else passes or 1):
-        state = learner.start(constants)
-        course, constants = learner.filter(state, rows, innovations), learner.constants(state)
+    else:
+        for _ in range(passes or 1):
+            state = learner.start(constants)
+            course, constants = learner.filter(state, rows, innovations), learner.constants(state)
         values, sd = course.values[-1], course.sd[-1]
     return Trained(
         model.settings.unpack(constants),

@@ -28,12 +28,10 @@ HUGE = 20_000_000
 
 
 def _fitted(series: Series, model: Any, robust: bool, purpose: Any) -> Fit:
+    if model is None and purpose == "smooth":
+        return select_model(series, robust=robust, purpose=purpose)
     if model is None:
-        return (
-            select_model(series, None, None, robust, purpose)
-            if purpose == "smooth"
-            else select_for_forecast(series, robust)
-        )
+        return select_for_forecast(series, robust)
     with engine.any_size():
         fit: Fit = verbs.fit(model, series, method=Robust(adapt=purpose == "smooth") if robust else None)
         _ = fit.residuals

@@ -1,15 +1,15 @@
 """Choosing a model for forecasts, with a pattern in place of a season that would need too many states."""
 
 import datetime
-from typing import Any
 
 import numpy as np
 
-from unnoise.inference.patterned.shape import FEWEST_ROWS, PLAIN
-from unnoise.inference.patterned.verbs import rest_of, shape_of, with_pattern
+from unnoise.inference.learnt import Fit
+from unnoise.inference.patterned import rest_of, shape_of, with_pattern
 from unnoise.inference.selection.sampling import without_echoes
 from unnoise.inference.selection.search import require_readings, select_among
 from unnoise.inference.selection.seasons import propose_seasons, season_of
+from unnoise.inference.shape import FEWEST_ROWS, PLAIN
 from unnoise.models.components import ALL_HARMONICS_UP_TO
 from unnoise.models.patterned import Patterned
 from unnoise.models.structural import Structural, seasonal
@@ -73,7 +73,7 @@ def _seasons_beside(period: float, seasons: list[Structural], timeline: Timeline
     return [*short, seasonal(datetime.timedelta(seconds=main) if timeline.dated else main, harmonics=_DRIFTING)]
 
 
-def select_for_forecast(series: Series, robust: bool) -> Any:
+def select_for_forecast(series: Series, robust: bool) -> Fit:
     whole = require_readings(without_echoes(series))
     seasons = propose_seasons(whole)
     period = intricate_period(whole, seasons) if len(whole.y) > 3 * ALL_HARMONICS_UP_TO else None

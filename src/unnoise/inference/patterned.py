@@ -10,7 +10,7 @@ from unnoise.inference import verbs
 from unnoise.inference.doubt import Rival, run_with_rivals
 from unnoise.inference.future import Horizon, recent
 from unnoise.inference.learnt import Fit
-from unnoise.inference.patterned.shape import FEWEST_PERIODS, Shape, measure
+from unnoise.inference.shape import FEWEST_PERIODS, Shape, measure
 from unnoise.models.patterned import Patterned
 from unnoise.results import Forecast
 from unnoise.series import Series, last_rows
@@ -51,7 +51,7 @@ def rest_of(shapes: list[Shape], series: Series) -> Series:
     return last_rows(rest, _rows_used(shapes, series))
 
 
-def with_pattern(model: Patterned, found: Fit) -> Any:
+def with_pattern(model: Patterned, found: Fit) -> Fit:
     """The fit of the whole model, from that of its rest."""
     return replace(
         found,
@@ -60,7 +60,7 @@ def with_pattern(model: Patterned, found: Fit) -> Any:
     )
 
 
-def fit(model: Patterned, series: Series, method: Any = None) -> Any:
+def fit(model: Patterned, series: Series, method: Any = None) -> Fit:
     return with_pattern(model, verbs.fit(model.rest, rest_of(shapes_of(model, series), series), method=method))
 
 

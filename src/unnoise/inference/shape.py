@@ -24,8 +24,7 @@ class Shape(NamedTuple):
 
     def at(self, times: np.ndarray) -> np.ndarray:
         count = len(self.values)
-        places = ((times - self.end) / self.period * count - 1) % count
-        return np.interp(places, np.arange(count + 1), np.append(self.values, self.values[0]))
+        return np.interp((times - self.end) / self.period * count - 1, np.arange(count), self.values, period=count)
 
 
 def _folded(times: np.ndarray, y: np.ndarray, period: float, step: float) -> np.ndarray:
@@ -55,10 +54,8 @@ def _slow_part(table: np.ndarray) -> np.ndarray:
 
 def _typical(table: np.ndarray) -> np.ndarray:
     """The median period, less its mean. Points that were never read lie between their neighbours."""
-    ordered, counts = np.sort(table, axis=0), np.count_nonzero(table == table, axis=0)
-    read = np.flatnonzero(counts)
-    medians = (ordered[(counts[read] - 1) // 2, read] + ordered[counts[read] // 2, read]) / 2
-    values = np.interp(np.arange(len(counts)), read, medians, period=len(counts))
+    points, read = table.shape[1], np.flatnonzero((table == table).any(axis=0))
+    values = np.interp(np.arange(points), read, np.nanmedian(table[:, read], axis=0), period=points)
     return np.asarray(values - values.mean())
 
 
