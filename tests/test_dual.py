@@ -150,6 +150,7 @@ def test_calibration_of_the_weight_filter(noise, passes):
         y = 3 * np.exp(-0.7 * t) + rng.normal(0, noise, 200)
         found = un.fit_weights(lambda t, p: p[0] * np.exp(-p[1] * t), t, y, [2.5, 0.8], passes=passes)
         errors.append((np.array([*found.values.values()]) - [3, 0.7, noise**2]) / [*found.standard_errors.values()])
+    assert 0.9 < np.mean(np.abs(errors)[:, :2] < 1.96) < 0.99
     assert 0.9 < np.mean(np.abs(errors) < 1.96) < 0.99
 
 

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from scipy.signal import lfilter
 
 import unnoise as un
-from unnoise.inference.patterned.shape import measure
+from unnoise.inference.shape import measure
 
 WEEK = 168
 
